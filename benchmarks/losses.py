@@ -13,10 +13,10 @@ import numpy as np
 from waveboost.backends import open_backend
 from waveboost.boosting.sampling import create_sampler
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import Shard, Targets
 from waveboost.metrics import create_metrics
 from waveboost.objectives import create_objective
 from waveboost.parameters import resolve
+from waveboost.structs.rows import Shard, Targets
 
 MULTICLASS = {"objective": "multiclass", "num_class": 7}
 BINARY = {"objective": "binary"}

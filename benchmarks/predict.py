@@ -14,7 +14,7 @@ import numpy as np
 import workloads
 
 import waveboost
-from waveboost.backends.cuda.discovery import gpu_count
+from waveboost.backends.cuda.runtime.discovery import gpu_count
 
 ROUNDS, DEPTH = 100, 8
 GPU_ROWS, GPU_EXPLAINED = 1_000_000, 10_000

@@ -16,10 +16,10 @@ import numpy as np
 
 from waveboost.backends import open_backend
 from waveboost.collectives.base import Collective
-from waveboost.data import binning, contents, fields, sample, store
-from waveboost.data.table import as_table
+from waveboost.data import bin_finding, binning, contents, fields, store
 from waveboost.dataset import Dataset
 from waveboost.parameters import resolve
+from waveboost.tables.table import as_table
 
 SHAPES = {"tall": (10_500_000, 28), "wide": (400_000, 2000), "long": (115_000_000, 13)}
 TUNINGS = list(product((8, 12, 14), (4, 8, 16), (2, 3, 5)))
@@ -54,7 +54,7 @@ def stage_times(device, X, y):
         stages = {
             "check labels": (fields.Fields, "targets"),
             "find bins": (contents, "find_binning"),
-            "  choose rows": (sample, "sample_rows"),
+            "  choose rows": (bin_finding, "sample_rows"),
             "  sort": (edges, "sort_segments"),
             "  edges": (edges, "find_edges"),
             "release the sample": (backend, "release"),

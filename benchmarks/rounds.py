@@ -120,7 +120,7 @@ def fit_xgboost(_, case, device):
 
 def has_gpu():
     """A GPU draws the tables far sooner, also for a run on the CPU."""
-    from waveboost.backends.cuda.discovery import gpu_count
+    from waveboost.backends.cuda.runtime.discovery import gpu_count
 
     return gpu_count() > 0
 

@@ -1,7 +1,7 @@
 """Print a digest of the model text of varied fits, to compare two checkouts or two devices.
 
-    PYTHONPATH=OLD/src python benchmarks/same_models.py [--device cpu] > before.txt
-    PYTHONPATH=src python benchmarks/same_models.py [--device cpu] | diff before.txt -
+PYTHONPATH=OLD/src python benchmarks/same_models.py [--device cpu] > before.txt
+PYTHONPATH=src python benchmarks/same_models.py [--device cpu] | diff before.txt -
 """
 
 import argparse

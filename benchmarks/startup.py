@@ -13,7 +13,7 @@ from pathlib import Path
 
 IMPORT_LIMIT, WARM_LIMIT = 0.5, 2.0
 COLD_LIMIT = {"cpu": 30.0, "cuda": 10.0}
-GPU_MODULES = ("cupy", "pynvml", "waveboost.backends.cuda.driver")
+GPU_MODULES = ("cupy", "pynvml", "waveboost.backends.cuda.runtime.driver")
 
 
 def timed_fit(waveboost, device, rows, columns):
@@ -75,7 +75,7 @@ def main(arguments):
     if arguments[:1] == ["--measure"]:
         print(json.dumps(measure(arguments[1])))
         return 0
-    from waveboost.backends.cuda.discovery import gpu_count
+    from waveboost.backends.cuda.runtime.discovery import gpu_count
 
     devices = arguments or (["cpu", "cuda"] if gpu_count() else ["cpu"])
     within_limits = [report(device) for device in devices]

@@ -1,10 +1,10 @@
 from functools import cache
 
-import emulator
 import pytest
+from support import emulator
 
 from waveboost.backends import open_backend
-from waveboost.backends.cuda import discovery
+from waveboost.backends.cuda.runtime import discovery
 
 GPU_KINDS = ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)]
 has_gpu = cache(lambda: discovery.gpu_count() > 0)

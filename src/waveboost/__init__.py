@@ -14,16 +14,12 @@ if TYPE_CHECKING:
         record_evaluation,
         reset_parameter,
     )
-    from waveboost.checkpoints import checkpoint
-    from waveboost.custom import on_device
+    from waveboost.compat.alias import alias_lightgbm
     from waveboost.dask import DaskLGBMClassifier as DaskLGBMClassifier
     from waveboost.dask import DaskLGBMRanker as DaskLGBMRanker
     from waveboost.dask import DaskLGBMRegressor as DaskLGBMRegressor
     from waveboost.dataset import Dataset, Sequence
     from waveboost.engine import CVBooster, cv, train
-    from waveboost.evaluation import EvalResult
-    from waveboost.interoperation import alias_lightgbm
-    from waveboost.log import register_logger
     from waveboost.plotting import (
         create_tree_digraph,
         plot_importance,
@@ -32,6 +28,10 @@ if TYPE_CHECKING:
         plot_tree,
     )
     from waveboost.sklearn import LGBMClassifier, LGBMModel, LGBMRanker, LGBMRegressor
+    from waveboost.structs.evaluation import EvalResult
+    from waveboost.training.checkpoints import checkpoint
+    from waveboost.training.custom import on_device
+    from waveboost.utils.log import register_logger
 
 __version__ = "0.1.0"
 
@@ -72,14 +72,14 @@ __all__ = [
 _EXPORTS = {
     "booster": "Booster",
     "callback": "EarlyStopException early_stopping log_evaluation record_evaluation reset_parameter",
-    "checkpoints": "checkpoint",
-    "custom": "on_device",
+    "training.checkpoints": "checkpoint",
+    "training.custom": "on_device",
     "dask": "DaskLGBMClassifier DaskLGBMRanker DaskLGBMRegressor",
     "dataset": "Dataset Sequence",
     "engine": "CVBooster cv train",
-    "evaluation": "EvalResult",
-    "interoperation": "alias_lightgbm",
-    "log": "register_logger",
+    "structs.evaluation": "EvalResult",
+    "compat.alias": "alias_lightgbm",
+    "utils.log": "register_logger",
     "plotting": "create_tree_digraph plot_importance plot_metric plot_split_value_histogram plot_tree",
     "sklearn": "LGBMClassifier LGBMModel LGBMRanker LGBMRegressor",
 }

@@ -3,8 +3,8 @@
 from waveboost.booster import Booster
 from waveboost.dataset import Dataset, Sequence
 from waveboost.errors import LightGBMError
-from waveboost.evaluation import EvalResult
-from waveboost.log import register_logger
+from waveboost.structs.evaluation import EvalResult
+from waveboost.utils.log import register_logger
 
 __all__ = [
     "Booster",

@@ -4,19 +4,19 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
-from waveboost import custom
 from waveboost.dataset import Dataset
 from waveboost.errors import ClusterError, DeviceError, InputError
-from waveboost.evaluation import EvalResult
 from waveboost.model.model import Model
 from waveboost.model.reading import parse_model, read_model
 from waveboost.model.writing import model_text
 from waveboost.parameters import PARAMETERS, Config, canonical_name, canonicalize, resolve
 from waveboost.parameters.config import MACHINE_NAMES
-from waveboost.predictor import Predictor
+from waveboost.prediction.predictor import Predictor
 from waveboost.ranks import cluster
-from waveboost.refitting import refitted
-from waveboost.session import Session, training_config
+from waveboost.structs.evaluation import EvalResult
+from waveboost.training import custom
+from waveboost.training.refitting import refitted
+from waveboost.training.session import Session, training_config
 
 if TYPE_CHECKING:
     from waveboost.ranks.run import Run

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from waveboost import log
 from waveboost.errors import InputError
-from waveboost.evaluation import EvalResult
 from waveboost.parameters import canonical_name, canonicalize
 from waveboost.ranks import cluster
+from waveboost.structs.evaluation import EvalResult
+from waveboost.utils import log
 
 __all__ = [
     "CallbackEnv",

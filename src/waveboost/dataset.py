@@ -8,24 +8,24 @@ from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
-from waveboost import log
 from waveboost.backends import Backend, open_backend
 from waveboost.collectives.base import Collective
 from waveboost.data import saved
 from waveboost.data.accessors import FieldAccessors
-from waveboost.data.batches import Sequence
+from waveboost.data.bin_finding import sample_rows
 from waveboost.data.contents import FILE_PARAMETERS, Contents
 from waveboost.data.fields import Fields, slice_targets
-from waveboost.data.inputs import as_array, is_on_gpu, rows_of
 from waveboost.data.layout import BIN_PARAMETERS, Binning
-from waveboost.data.rows import MAX_RANK_ROWS, BinLayout, Shard
-from waveboost.data.sample import sample_rows
-from waveboost.data.schema import Schema
-from waveboost.data.sources import pick
-from waveboost.data.survey import feature_names, feature_positions, infer_schema
-from waveboost.data.table import Table
 from waveboost.errors import InputError
 from waveboost.parameters import Config, canonicalize, resolve
+from waveboost.structs.rows import MAX_RANK_ROWS, BinLayout, Shard
+from waveboost.structs.schema import Schema
+from waveboost.tables.batches import Sequence
+from waveboost.tables.inputs import as_array, is_on_gpu, rows_of
+from waveboost.tables.schema_inference import feature_names, feature_positions, infer_schema
+from waveboost.tables.sources import pick
+from waveboost.tables.table import Table
+from waveboost.utils import log
 
 __all__ = ["Dataset", "Sequence"]
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from waveboost.collectives.host import HostCollective, pause_after
-from waveboost.collectives.post import Fault
+from waveboost.collectives.transport import Fault
 from waveboost.errors import ClusterError, InputError
 from waveboost.ranks.cluster import Cluster, joined
 

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from waveboost import log
 from waveboost.booster import Booster
 from waveboost.errors import InputError
-from waveboost.tree_graph import tree_graph
+from waveboost.model.graph import tree_graph
+from waveboost.utils import log
 
 __all__ = ["create_tree_digraph", "plot_importance", "plot_metric", "plot_split_value_histogram", "plot_tree"]
 

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import type_of_target
 
-from waveboost import log
-from waveboost.arrays import beside, library_of, to_host
 from waveboost.callback import Callback
 from waveboost.errors import InputError
-from waveboost.estimator import LGBMModel, Part, arguments_of
-from waveboost.estimator_inputs import as_input_errors, class_counts
+from waveboost.estimators.base import LGBMModel, Part, arguments_of
+from waveboost.estimators.inputs import as_input_errors, class_counts
 from waveboost.parameters.choices import MULTICLASS_OBJECTIVES, OBJECTIVES
+from waveboost.tables.arrays import beside, library_of, to_host
+from waveboost.utils import log
 
 __all__ = ["LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"]
 

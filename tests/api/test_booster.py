@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from api_samples import QUIET, classes, fit, sets, squared_error, table, trees_text
 from numpy.testing import assert_allclose, assert_array_equal
+from support.api_samples import QUIET, classes, fit, sets, squared_error, table, trees_text
 
 import waveboost as wb
 

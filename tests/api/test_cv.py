@@ -2,9 +2,9 @@ import pickle
 
 import numpy as np
 import pytest
-from api_samples import QUIET, classes, fit, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import ShuffleSplit
+from support.api_samples import QUIET, classes, fit, table
 
 import waveboost as wb
 

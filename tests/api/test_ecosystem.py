@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 import pytest
-from api_samples import QUIET, classes, fit, sets, table
 from numpy.testing import assert_allclose
+from support.api_samples import QUIET, classes, fit, sets, table
 
 import waveboost as wb
 

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
-from api_samples import QUIET, classes, fit, table, trees_text
+from support.api_samples import QUIET, classes, fit, table, trees_text
 
 import waveboost as wb
 from waveboost.parameters import Config

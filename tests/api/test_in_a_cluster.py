@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from api_samples import QUIET, classes, fit, table
-from thread_ranks import on_ranks, outcomes_on_ranks
+from support.api_samples import QUIET, classes, fit, table
+from support.thread_ranks import on_ranks, outcomes_on_ranks
 
 import waveboost as wb
 from waveboost.ranks import cluster

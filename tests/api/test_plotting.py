@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from api_samples import QUIET, table
+from support.api_samples import QUIET, table
 
 import waveboost as wb
 

@@ -7,12 +7,13 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 import pytest
-from api_samples import QUIET, fit, sets, table, trees_text
 from numpy.testing import assert_allclose, assert_array_equal
+from support.api_samples import QUIET, fit, sets, table, trees_text
 
 import waveboost as wb
-from waveboost import log
 from waveboost.ranks.run import RankRun
+from waveboost.training import session
+from waveboost.utils import log
 
 FAST = {**QUIET, "learning_rate": 0.6}
 FIRST_FIT_IN_A_THREAD = """
@@ -253,10 +254,10 @@ def test_a_fraction_of_rows_without_a_frequency_warns_and_does_nothing(capsys):
 
 def test_a_round_neither_fetches_trees_nor_reads_parameters(monkeypatch):
     def calls(rounds):
-        counted, trees, resolve = [], RankRun.trees, wb.session.resolve
+        counted, trees, resolve = [], RankRun.trees, session.resolve
         with monkeypatch.context() as patch:
             patch.setattr(RankRun, "trees", lambda run: counted.append("trees") or trees(run))
-            patch.setattr(wb.session, "resolve", lambda params: counted.append("resolve") or resolve(params))
+            patch.setattr(session, "resolve", lambda params: counted.append("resolve") or resolve(params))
             training, validation = sets()
             wb.train(
                 QUIET, training, rounds, validation, feval=lambda *_: ("m", 0, True), early_stopping_rounds=50

@@ -4,8 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
-from api_samples import QUIET, classes, fit, table, trees_text
 from numpy.testing import assert_allclose, assert_array_equal
+from support.api_samples import QUIET, classes, fit, table, trees_text
 
 import waveboost as wb
 

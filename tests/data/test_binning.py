@@ -3,13 +3,13 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse
-from binned import assert_same_layout, awkward_table, bin_matrix, expected_bins, shard_of
 from numpy.testing import assert_array_equal
+from support.binned import assert_same_layout, awkward_table, bin_matrix, expected_bins, shard_of
 
 from waveboost.backends import open_backend
-from waveboost.data import batches, table
 from waveboost.dataset import Dataset, Sequence
 from waveboost.errors import DeviceError, InputError
+from waveboost.tables import batches, table
 
 MIXED = {"max_bin_by_feature": [255, 400, 3, 256, 257, 16, 255, 255] * 2, "categorical_feature": [3, 6]}
 

@@ -6,13 +6,21 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse
-from binned import CPU, assert_same_layout, awkward_table, bin_matrix, expected_bins, numbers_of, shard_of
 from numpy.testing import assert_array_equal
+from support.binned import (
+    CPU,
+    assert_same_layout,
+    awkward_table,
+    bin_matrix,
+    expected_bins,
+    numbers_of,
+    shard_of,
+)
 
-from waveboost import log
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
 from waveboost.parameters import Config
+from waveboost.utils import log
 
 X = awkward_table(400)
 Y = np.arange(400.0)

@@ -3,13 +3,13 @@ import re
 import numpy as np
 import pytest
 import scipy.sparse
-from binned import CPU, assert_same_layout, awkward_table, bin_matrix, expected_bins, shard_of
 from numpy.testing import assert_array_equal
+from support.binned import CPU, assert_same_layout, awkward_table, bin_matrix, expected_bins, shard_of
 
-from waveboost.data.rows import Missing
-from waveboost.data.sample import sample_rows
+from waveboost.data.bin_finding import sample_rows
 from waveboost.dataset import Dataset
 from waveboost.parameters import resolve
+from waveboost.structs.rows import Missing
 
 SETTINGS = [
     {},

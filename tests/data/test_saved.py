@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from binned import assert_same_layout, awkward_table, bin_matrix, shard_of
 from numpy.testing import assert_array_equal
+from support.binned import assert_same_layout, awkward_table, bin_matrix, shard_of
 
 from waveboost.data import saved
-from waveboost.data.schema import Levels
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
+from waveboost.structs.schema import Levels
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 HEADER = "waveboost-dataset.json"

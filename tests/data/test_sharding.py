@@ -3,11 +3,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import scipy.sparse
-from binned import assert_same_layout, awkward_table, bin_matrix, shard_of
 from numpy.testing import assert_array_equal
-from thread_ranks import on_ranks
+from support.binned import assert_same_layout, awkward_table, bin_matrix, shard_of
+from support.thread_ranks import on_ranks
 
-from waveboost.data import sample
+from waveboost.data import bin_finding
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
 
@@ -43,7 +43,7 @@ def assert_parts_of(whole, results, cuts):
 @pytest.mark.parametrize("cuts", CUTS, ids=str)
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_ranks_with_their_own_rows_get_the_whole_tables_bins(device, cuts, form, monkeypatch):
-    monkeypatch.setattr(sample, "_GATHERED_CELLS", 2000)
+    monkeypatch.setattr(bin_finding, "_GATHERED_CELLS", 2000)
     datasets = [
         Dataset(form(X[start:stop]), Y[start:stop]) if stop > start else Dataset(np.empty((0, 0)))
         for start, stop in pairwise(cuts)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from binned import shard_of
 from numpy.testing import assert_array_equal
+from support.binned import shard_of
 
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError

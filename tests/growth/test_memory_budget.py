@@ -1,9 +1,9 @@
 import numpy as np
 import scipy.sparse
-from training_cases import trainer_for
+from support.training_cases import trainer_for
 
 from waveboost.backends import open_backend
-from waveboost.backends.records import CANDIDATE
+from waveboost.backends.interface.records import CANDIDATE
 
 
 def test_the_pool_also_bounds_the_candidates_of_unused_features():

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from training_cases import assert_same_run, boost, random_case, train_on, trainer_for
+from support.training_cases import assert_same_run, boost, random_case, train_on, trainer_for
 
 from waveboost.backends import open_backend
-from waveboost.backends.cuda import driver, early_launch, graph_loop, libraries
+from waveboost.backends.cuda.runtime import driver, early_launch, graph_loop, libraries
 from waveboost.errors import DeviceError
 from waveboost.parameters import resolve
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from thread_ranks import on_ranks
-from training_cases import assert_same_run, boost, random_case, train_on, trainer_for
+from support.thread_ranks import on_ranks
+from support.training_cases import assert_same_run, boost, random_case, train_on, trainer_for
 
 import waveboost as lgb
 from waveboost.backends import open_backend
 from waveboost.backends.cuda import growth, workspace
-from waveboost.growth import blueprint
+from waveboost.growth import spec
 
 BASE = {"objective": "regression", "min_data_in_leaf": 1, "verbosity": -1}
 LARGE = {"row_counts": (65_535, 65_536, 150_001, 400_003), "feature_counts": (1, 13, 28, 65)}
@@ -91,7 +91,7 @@ def test_a_card_with_little_shared_memory(cuda_backend):
 
 def test_precision_follows_the_gradients(cuda, monkeypatch):
     """`auto` is 16 bits on ordinary data, and 31 once there are outliers."""
-    monkeypatch.setattr(blueprint, "SMALL_DATA_ROWS", 0)
+    monkeypatch.setattr(spec, "SMALL_DATA_ROWS", 0)
     table, params = smooth_table(5000, 3), BASE | {"num_leaves": 8, "boost_from_average": False}
     for bits in (16, 32):
         expected = train_on("cpu", table, params | {"gradient_bits": bits}, 2)
@@ -103,7 +103,7 @@ def test_precision_follows_the_gradients(cuda, monkeypatch):
 @pytest.mark.parametrize("divided_search", [False, True])
 @pytest.mark.parametrize("seed", range(8))
 def test_ranks_equal_one_thread(device, seed, divided_search, monkeypatch):
-    monkeypatch.setattr(blueprint, "WIDE_DATA_CELLS", 0 if divided_search else 2**31)
+    monkeypatch.setattr(spec, "WIDE_DATA_CELLS", 0 if divided_search else 2**31)
     table, params = random_case(100 + seed, row_counts=(900,))
     dataset, cuts = lgb.Dataset(**table), [0, 500, 500, 900]
 

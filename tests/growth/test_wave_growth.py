@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from training_cases import pick, trainer_for
+from support.training_cases import pick, trainer_for
 
 
 def best_split(X, gradients, rows, features, l2):

@@ -3,16 +3,26 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from lightgbm_models import CATEGORY, KINDS, chain, features, lightgbm, loaded, model_of, predict, trained
 from numpy.testing import assert_allclose, assert_array_equal
+from support.lightgbm_models import (
+    CATEGORY,
+    KINDS,
+    chain,
+    features,
+    lightgbm,
+    loaded,
+    model_of,
+    predict,
+    trained,
+)
 
-from waveboost.data.rows import BinLayout, FeatureBins, Missing
-from waveboost.data.schema import Schema
 from waveboost.errors import InputError
 from waveboost.model.dump import dump_model, trees_to_dataframe
 from waveboost.model.model import new_model
 from waveboost.model.writing import model_text
 from waveboost.parameters import resolve
+from waveboost.structs.rows import BinLayout, FeatureBins, Missing
+from waveboost.structs.schema import Schema
 
 LAYOUT = BinLayout(
     (

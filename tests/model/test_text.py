@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from lightgbm_models import (
+from numpy.testing import assert_array_equal
+from support.lightgbm_models import (
     KINDS,
     awkward_features,
     chain,
@@ -18,15 +19,14 @@ from lightgbm_models import (
     train,
     trained,
 )
-from numpy.testing import assert_array_equal
 
-from waveboost.data.schema import Levels, Schema
 from waveboost.errors import InputError
 from waveboost.model.dump import dump_model, trees_to_dataframe
 from waveboost.model.reading import parse_model, read_model
 from waveboost.model.tree import Tree
 from waveboost.model.writing import model_text
 from waveboost.parameters import recorded, resolve
+from waveboost.structs.schema import Levels, Schema
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "model-v1.txt"
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from lightgbm_models import KINDS, awkward_features, features, lightgbm, signal
 from numpy.testing import assert_allclose, assert_array_equal
+from support.lightgbm_models import KINDS, awkward_features, features, lightgbm, signal
 
 import waveboost
 

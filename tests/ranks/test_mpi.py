@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from rank_cases import Fault, expected, run_program
+from support.rank_cases import Fault, expected, run_program
 
-PROGRAM = Path(__file__).parent.parent / "mpi_program.py"
+PROGRAM = Path(__file__).parents[1] / "support" / "mpi_program.py"
 MPIEXEC = shutil.which(
     "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 )

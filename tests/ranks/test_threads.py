@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from rank_cases import PARAMS, ROWS, expected, fit, table
+from support.rank_cases import PARAMS, ROWS, expected, fit, table
 
 import waveboost as lgb
-from waveboost.backends.cuda import discovery, driver
+from waveboost.backends.cuda.runtime import discovery, driver
 from waveboost.boosting.trainer import Trainer
 from waveboost.parameters import resolve
 from waveboost.ranks.placement import places_in_process, split_rows
@@ -36,7 +36,7 @@ def test_ranks_build_the_model_of_one_thread(device, ranks, request):
 
 
 def test_distinct_gpus_reduce_through_nccl(monkeypatch, capsys):
-    import fake_nccl
+    from support import fake_nccl
 
     nccl = fake_nccl.install(monkeypatch)
     monkeypatch.setattr(driver, "find_driver", lambda: None)

@@ -1,8 +1,8 @@
 """The devices that waveboost runs on."""
 
-from waveboost.backends.base import Array, Backend
+from waveboost.backends.interface.backend import Backend
 
-__all__ = ["Array", "Backend", "open_backend"]
+__all__ = ["Backend", "open_backend"]
 
 
 def open_backend(device_type: str, device: int = 0, threads: int = 0) -> Backend:
@@ -11,7 +11,7 @@ def open_backend(device_type: str, device: int = 0, threads: int = 0) -> Backend
 
     if device_type == "cpu":
         return CpuBackend(threads)
-    from waveboost.backends.cuda import discovery
+    from waveboost.backends.cuda.runtime import discovery
 
     if device_type == "auto" and not discovery.gpu_is_usable(device):
         return CpuBackend(threads)

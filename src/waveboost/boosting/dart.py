@@ -3,7 +3,7 @@
 import numpy as np
 
 from waveboost.parameters import Config
-from waveboost.randomness import Purpose, stream_key, uniforms
+from waveboost.utils.randomness import Purpose, stream_key, uniforms
 
 
 def draw_drops(config: Config, weights: list[float], round_number: int) -> list[int]:

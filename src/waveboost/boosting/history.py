@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waveboost.backends.growing import GrownTree, Update, set_words
-from waveboost.backends.records import LEAF, SPLIT
+from waveboost.backends.interface.growth import GrownTree, Update, set_words
+from waveboost.backends.interface.records import LEAF, SPLIT
 from waveboost.errors import InputError
 
 STUMP = -1

@@ -4,10 +4,10 @@ from typing import Protocol
 
 import numpy as np
 
-from waveboost.backends import Array
 from waveboost.metrics.base import Measurement
 from waveboost.model.tree import Tree
 from waveboost.parameters import Config
+from waveboost.structs.arrays import Array
 
 
 class Training(Protocol):

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from waveboost import log
-from waveboost.backends import Array, Backend
+from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import Shard
 from waveboost.objectives.selection import RadixSelect
 from waveboost.objectives.targets import ZERO_OR_ONE, BoundTargets, query_starts
 from waveboost.parameters import Config
-from waveboost.randomness import Purpose, stream_key
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import Shard
+from waveboost.utils import log
+from waveboost.utils.randomness import Purpose, stream_key
 
 _IMPORTANCE_BITS = 31
 

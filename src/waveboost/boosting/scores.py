@@ -3,10 +3,10 @@
 import numpy as np
 
 from waveboost.backends import Backend
-from waveboost.backends.growing import GrownTree
-from waveboost.backends.records import LEAF, SPLIT
+from waveboost.backends.interface.growth import GrownTree
+from waveboost.backends.interface.records import LEAF, SPLIT
 from waveboost.boosting.history import STUMP, History
-from waveboost.data.rows import Shard
+from waveboost.structs.rows import Shard
 
 _STUMP = GrownTree(np.zeros(0, SPLIT), np.zeros(1), np.zeros(1, LEAF), np.zeros((0, 0), np.uint32))
 

@@ -4,23 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from waveboost.backends import Array, Backend
-from waveboost.backends.growing import Batch, Update
+from waveboost.backends import Backend
+from waveboost.backends.interface.growth import Batch, Update
 from waveboost.boosting import dart
 from waveboost.boosting.history import STUMP, Change, History, Round
 from waveboost.boosting.sampling import create_sampler
 from waveboost.boosting.scores import Scores
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import Shard
 from waveboost.errors import InputError
-from waveboost.growth.blueprint import draw_blueprint, feature_table
 from waveboost.growth.export import TreeExporter
 from waveboost.growth.grower import Grower
+from waveboost.growth.spec import draw_blueprint, feature_table
 from waveboost.metrics import create_metrics
 from waveboost.metrics.base import Measurement, Metric
 from waveboost.model.tree import Tree
 from waveboost.objectives import create_objective
 from waveboost.parameters import Config
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import Shard
 
 
 class Trainer:

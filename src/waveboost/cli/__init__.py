@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from waveboost import __version__, log
+from waveboost import __version__
 from waveboost.errors import InputError, LightGBMError
+from waveboost.utils import log
 
 app = typer.Typer(
     help=f"waveboost {__version__}: gradient-boosted trees on the GPU or the CPU.",
@@ -62,7 +63,7 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Check the set-up, and name the fix for each fault."""
-    from waveboost.doctor import describe, examine
+    from waveboost.cli.doctor import describe, examine
 
     report = examine()
     print(json.dumps(report, indent=2) if as_json else describe(report))

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from waveboost import log
 from waveboost.booster import Booster
-from waveboost.data.files import read_features
 from waveboost.errors import InputError
-from waveboost.files import atomic_writer
 from waveboost.parameters import resolve
+from waveboost.readers.files import read_features
+from waveboost.utils import log
+from waveboost.utils.atomic_files import atomic_writer
 
 _SETTINGS = ("header", "device_type", "gpu_device_id", "num_threads", "verbosity")
 # What a spreadsheet would run as a formula, or turn into a number or a date.

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from waveboost import engine, log
-from waveboost.data.cells import Kind
-from waveboost.data.files import COLUMN_PARAMETERS, FileContents, holds_libsvm, read_file
-from waveboost.data.schema import Schema
+from waveboost import engine
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
 from waveboost.parameters import Config, resolve
 from waveboost.parameters.choices import MULTICLASS_OBJECTIVES, OBJECTIVES
+from waveboost.readers.cells import Kind
+from waveboost.readers.files import COLUMN_PARAMETERS, FileContents, holds_libsvm, read_file
+from waveboost.structs.schema import Schema
+from waveboost.utils import log
 
 _FILE_PARAMETERS = ("header", *COLUMN_PARAMETERS)
 _READER_PARAMETERS = (*_FILE_PARAMETERS, "categorical_feature", "interaction_constraints", "verbosity")

@@ -4,7 +4,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from waveboost.backends import Array
+from waveboost.structs.arrays import Array
 
 Value = TypeVar("Value")
 Reduction = Literal["sum", "max"]

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends import Array
 from waveboost.backends.cuda import reduction as operations
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.collectives.base import Collective, Reduction, Value
 from waveboost.collectives.host import HostCollective, part_of
+from waveboost.structs.arrays import Array
 
 _SCRATCH_ITEMS = 1 << 20
 

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from waveboost.backends import Array
 from waveboost.collectives.base import Collective, Reduction, Value
-from waveboost.collectives.post import FAILED, NOTICE, Failure, Fault, Letter, Post
+from waveboost.collectives.transport import FAILED, NOTICE, Failure, Fault, Letter, Post
 from waveboost.errors import ClusterError
+from waveboost.structs.arrays import Array
 
 _ROLL_CALL = "roll call"
 _PRESENT = "present"

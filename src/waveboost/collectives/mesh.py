@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from waveboost.collectives.host import describe_error
-from waveboost.collectives.post import Failure, Fault, Letter, QueuePost
+from waveboost.collectives.transport import Failure, Fault, Letter, QueuePost
 
 _GREETING = struct.Struct("!I32s")
 _LENGTH = struct.Struct("!Q")

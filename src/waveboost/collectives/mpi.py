@@ -11,7 +11,7 @@ import psutil
 from mpi4py import MPI
 
 from waveboost.collectives.host import pause_after
-from waveboost.collectives.post import FAILED, NOTICE, Failure, Fault, Letter, Post
+from waveboost.collectives.transport import FAILED, NOTICE, Failure, Fault, Letter, Post
 
 _QUIET_SECONDS = 0.5
 """A rank that has heard nothing for this long looks whether its neighbours are alive."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends import Array
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.collectives.base import Reduction
 from waveboost.collectives.devices import DeviceCollective
 from waveboost.collectives.host import HostCollective
+from waveboost.structs.arrays import Array
 
 
 @cache

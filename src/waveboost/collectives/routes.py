@@ -4,13 +4,13 @@ import os
 import socket
 
 from waveboost.backends import Backend
-from waveboost.backends.cuda import driver
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime import driver
 from waveboost.collectives import nccl
 from waveboost.collectives.base import Collective
 from waveboost.collectives.devices import CopyCollective, DeviceCollective
 from waveboost.collectives.host import HostCollective
-from waveboost.collectives.post import ThreadPost
+from waveboost.collectives.transport import ThreadPost
 
 
 def connect(host: HostCollective, backend: Backend) -> Collective:

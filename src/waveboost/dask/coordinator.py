@@ -11,15 +11,15 @@ from typing import Any
 import cloudpickle
 from distributed import Client, Future, Semaphore
 
-from waveboost import log
 from waveboost.callback import Callback
-from waveboost.checkpoints import SavedRun
 from waveboost.collectives.host import pause_after
-from waveboost.collectives.post import Fault
+from waveboost.collectives.transport import Fault
 from waveboost.dask.partitions import DealtSet
 from waveboost.dask.worker import STOP, Fit, Job, Report, Rows, run_rank
 from waveboost.errors import ClusterError, InputError
 from waveboost.parameters import Config
+from waveboost.training.checkpoints import SavedRun
+from waveboost.utils import log
 
 RETRIES = 3
 _ROLL_SECONDS = 0.25

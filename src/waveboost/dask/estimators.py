@@ -11,8 +11,8 @@ from waveboost.callback import Callback
 from waveboost.dask.coordinator import fit_on_workers
 from waveboost.dask.functions import distinct_sets, loaded, map_rows
 from waveboost.dask.worker import Rows
-from waveboost.estimator import LGBMModel, arguments_of
-from waveboost.estimator_inputs import for_set, validation_pairs
+from waveboost.estimators.base import LGBMModel, arguments_of
+from waveboost.estimators.inputs import for_set, validation_pairs
 from waveboost.parameters import canonicalize, resolve
 from waveboost.parameters.config import MACHINE_NAMES
 from waveboost.sklearn import LGBMClassifier, LGBMRanker, LGBMRegressor

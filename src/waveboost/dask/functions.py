@@ -10,7 +10,7 @@ import dask.array
 import numpy as np
 from distributed import Client
 
-from waveboost import custom, engine
+from waveboost import engine
 from waveboost.booster import Booster, InitModel
 from waveboost.callback import Callback
 from waveboost.dask.coordinator import RETRIES, fit_on_workers
@@ -19,6 +19,7 @@ from waveboost.dask.worker import Rows
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
 from waveboost.parameters import resolve
+from waveboost.training import custom
 
 _FIELDS = {
     "X": "data",

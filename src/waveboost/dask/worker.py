@@ -16,12 +16,12 @@ from distributed.comm.tcp import set_tcp_timeout
 from distributed.core import Status
 
 from waveboost.callback import Callback, CallbackEnv
-from waveboost.checkpoints import SavedRun, Saver
 from waveboost.collectives.host import HostCollective
 from waveboost.collectives.mesh import MeshPost, Security
-from waveboost.collectives.post import Failure, Fault
+from waveboost.collectives.transport import Failure, Fault
 from waveboost.errors import ClusterError, DeviceError, InputError
 from waveboost.ranks import cluster
+from waveboost.training.checkpoints import SavedRun, Saver
 
 Rows = dict[str, Any]
 """A set's rows, under the names of the arguments of `Dataset`."""

@@ -1,1 +1,1 @@
-"""Tables in, bins out."""
+"""A Dataset's contents: its bins, its fields and its saved form."""

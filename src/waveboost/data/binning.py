@@ -5,10 +5,11 @@ from functools import cache, partial
 import numpy as np
 
 from waveboost.backends import Backend
-from waveboost.backends.bin_tables import BinTable, Fact
-from waveboost.data.rows import COLUMN_ALIGNMENT, BinLayout, BinnedRows, FeatureBins, Missing, SparseBins
-from waveboost.data.sources import Sparse
-from waveboost.data.table import DenseChunk, SparseChunk, Table
+from waveboost.structs.bin_tables import BinTable, Fact
+from waveboost.structs.chunks import DenseChunk, SparseChunk
+from waveboost.structs.rows import COLUMN_ALIGNMENT, BinLayout, BinnedRows, FeatureBins, Missing, SparseBins
+from waveboost.tables.sources import Sparse
+from waveboost.tables.table import Table
 
 BYTE_BINS = 256
 _COLUMNS_AT_ONCE = 32

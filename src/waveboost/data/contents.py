@@ -10,20 +10,20 @@ import numpy as np
 from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.data import saved
-from waveboost.data.census import Census, take_census
+from waveboost.data.bin_finding import find_binning
+from waveboost.data.consistency import Census, take_census
 from waveboost.data.fields import FIELD_NAMES, Fields
-from waveboost.data.inputs import empty_source, open_source
 from waveboost.data.layout import Binning
-from waveboost.data.rows import BinnedRows
-from waveboost.data.sample import find_binning
-from waveboost.data.schema import Schema
-from waveboost.data.sources import Selection, Source, Sparse, pick
 from waveboost.data.store import BinStore, take_rows
-from waveboost.data.survey import checked_names, feature_positions
-from waveboost.data.table import Table
 from waveboost.errors import InputError
-from waveboost.locks import RankLock
 from waveboost.parameters import Config
+from waveboost.structs.rows import BinnedRows
+from waveboost.structs.schema import Schema
+from waveboost.tables.inputs import empty_source, open_source
+from waveboost.tables.schema_inference import checked_names, feature_positions
+from waveboost.tables.sources import Selection, Source, Sparse, pick
+from waveboost.tables.table import Table
+from waveboost.utils.locks import RankLock
 
 FILE_PARAMETERS = ("header", "label_column", "weight_column", "group_column", "ignore_column")
 _KEEP_RAW = "Build the Dataset again, or with free_raw_data=False."
@@ -85,7 +85,7 @@ class Contents:
             self.binning, self.raw = self.store.binning, None
             self.fields.set_from_file(fields)
             return
-        from waveboost.data.files import read_file
+        from waveboost.readers.files import read_file
 
         found = read_file(self.raw, config, schema())
         if self._reads_otherwise(config if self._file_config else None):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.data import columns
-from waveboost.data.columns import NUMBER_KINDS, Column
-from waveboost.data.inputs import as_array, as_frame, is_on_gpu
-from waveboost.data.rows import Targets
 from waveboost.errors import InputError
+from waveboost.structs.rows import Targets
+from waveboost.tables import columns
+from waveboost.tables.columns import NUMBER_KINDS, Column
+from waveboost.tables.inputs import as_array, as_frame, is_on_gpu
 
 FIELD_NAMES = ("label", "weight", "group", "init_score")
 _EXACT_IN_FLOAT32 = 2**24

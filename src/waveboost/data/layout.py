@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.data.rows import BinLayout, FeatureBins
-from waveboost.data.schema import Schema
 from waveboost.parameters import Config
+from waveboost.structs.rows import BinLayout, FeatureBins
+from waveboost.structs.schema import Schema
 
 BIN_PARAMETERS = (
     "max_bin",

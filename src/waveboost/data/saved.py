@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from waveboost.data.bin_finding import MAX_BINS
 from waveboost.data.binning import BYTE_BINS, column_shapes
 from waveboost.data.fields import FIELD_NAMES, Fields
 from waveboost.data.layout import BIN_PARAMETERS, Binning, flatten
-from waveboost.data.rows import MAX_RANK_ROWS, BinLayout, BinnedRows, FeatureBins, Missing, SparseBins
-from waveboost.data.sample import MAX_BINS
-from waveboost.data.schema import MAX_LEVELS, Schema
 from waveboost.data.store import BinStore
 from waveboost.errors import InputError
-from waveboost.files import atomic_writer
 from waveboost.parameters import resolve
+from waveboost.structs.rows import MAX_RANK_ROWS, BinLayout, BinnedRows, FeatureBins, Missing, SparseBins
+from waveboost.structs.schema import MAX_LEVELS, Schema
+from waveboost.utils.atomic_files import atomic_writer
 
 FORMAT_VERSION = 1
 _HEADER = "waveboost-dataset.json"

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends import Array, Backend, open_backend
-from waveboost.backends.shortage import require_memory
+from waveboost.backends import Backend, open_backend
+from waveboost.backends.memory_errors import require_memory
 from waveboost.data.binning import bin_bytes, bin_rows, column_shapes, entry_count
 from waveboost.data.layout import Binning
-from waveboost.data.rows import BinnedRows, SparseBins
-from waveboost.data.sources import Selection, indexer
-from waveboost.data.table import Table
-from waveboost.locks import RankLock
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows, SparseBins
+from waveboost.tables.sources import Selection, indexer
+from waveboost.tables.table import Table
+from waveboost.utils.locks import RankLock
 
 
 @dataclass(frozen=True)

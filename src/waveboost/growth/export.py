@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends.growing import GrownTree
-from waveboost.data.rows import BinLayout
+from waveboost.backends.interface.growth import GrownTree
 from waveboost.model.tree import CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT, Tree
+from waveboost.structs.rows import BinLayout
 
 _BITS = np.arange(32, dtype=np.uint32)
 

@@ -4,14 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from waveboost import log
-from waveboost.backends import Array, Backend
-from waveboost.backends.base import Steps
-from waveboost.backends.growing import Batch, Blueprint, Growth, Progress
+from waveboost.backends import Backend
+from waveboost.backends.interface.backend import Steps
+from waveboost.backends.interface.growth import Batch, Blueprint, Growth, Progress
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import BinnedRows
 from waveboost.errors import InputError
-from waveboost.growth.selection import draw_features, lay_out
+from waveboost.growth.features import draw_features, lay_out
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows
+from waveboost.utils import log
 
 _LONGEST_RUN = 8
 """The most waves that are recorded as one."""

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import Shard
 from waveboost.metrics.base import Measurement, Metric
 from waveboost.metrics.curves import Auc, AucMu, AveragePrecision
 from waveboost.metrics.pointwise import MeanLoss, RootMeanSquare, RSquared
 from waveboost.metrics.ranking import QueryMean
 from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
+from waveboost.structs.rows import Shard
 
 __all__ = ["Measurement", "Metric", "create_metrics"]
 

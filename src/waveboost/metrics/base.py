@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from waveboost.backends import Array
+from waveboost.structs.arrays import Array
 
 
 class Measurement(NamedTuple):

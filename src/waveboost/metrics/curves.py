@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends import Array
-from waveboost.backends.formulas import SUM_WIDTH
 from waveboost.errors import InputError
 from waveboost.metrics.base import Measurement, Metric
-from waveboost.objectives.arithmetic import round_sums
+from waveboost.objectives.sums import round_sums
 from waveboost.objectives.targets import ZERO_OR_ONE, BoundTargets, class_numbers
 from waveboost.parameters import Config
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import SUM_WIDTH
 
 WINDOW = 2**22
 """The most visitors at a time."""

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from waveboost.backends import Array
-from waveboost.backends.formulas import Link, Measure, Output, Term
 from waveboost.errors import InputError
 from waveboost.metrics.base import Measurement, Metric
-from waveboost.objectives import objective_text, parse_objective
+from waveboost.model.objective_line import objective_text, parse_objective
 from waveboost.objectives import targets as rules
-from waveboost.objectives.arithmetic import round_sums
+from waveboost.objectives.sums import round_sums
 from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import Link, Measure, Output, Term
 
 _LABELS = {
     **dict.fromkeys(("gamma", "gamma_deviance"), rules.POSITIVE),

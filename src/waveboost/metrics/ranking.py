@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from waveboost.backends import Array
-from waveboost.data.rows import Targets
 from waveboost.metrics.base import Measurement, Metric
-from waveboost.objectives.arithmetic import round_sums
 from waveboost.objectives.ranking import bind_queries, label_gains
+from waveboost.objectives.sums import round_sums
 from waveboost.objectives.targets import BoundTargets, query_starts
 from waveboost.parameters import Config
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import Targets
 
 
 def _query_weights(weights: np.ndarray | None, sizes: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from waveboost.data.rows import Missing
 from waveboost.model.model import Model
 from waveboost.model.tree import CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT
+from waveboost.structs.rows import Missing
 
 NAN_GOES_RIGHT = 1
 ZERO_IS_MISSING = 2

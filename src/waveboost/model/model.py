@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from waveboost import objectives
-from waveboost.data.rows import BinLayout, FeatureBins
-from waveboost.data.schema import Schema
 from waveboost.errors import InputError
+from waveboost.model.objective_line import objective_text
 from waveboost.model.tree import CATEGORICAL, Tree
 from waveboost.parameters import Config, recorded
+from waveboost.structs.rows import BinLayout, FeatureBins
+from waveboost.structs.schema import Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,7 +147,7 @@ def new_model(config: Config, schema: Schema, layout: BinLayout, trees: Iterable
     return Model(
         trees=tuple(trees),
         trees_per_round=config.trees_per_round,
-        objective="" if config.objective == "custom" else objectives.objective_text(config),
+        objective="" if config.objective == "custom" else objective_text(config),
         average_output=config.boosting == "rf",
         schema=schema,
         feature_infos=tuple(_feature_info(feature) for feature in layout.features),

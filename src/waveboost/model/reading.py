@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from waveboost import objectives
-from waveboost.data.rows import Missing
-from waveboost.data.schema import Schema
 from waveboost.errors import InputError
 from waveboost.model.dump import feature_range
 from waveboost.model.forest import climb
 from waveboost.model.model import Model
+from waveboost.model.objective_line import parse_objective
 from waveboost.model.tree import CATEGORICAL, MISSING_SHIFT, Tree
 from waveboost.model.writing import FORMAT_VERSION
 from waveboost.parameters import PARAMETERS, Config, recorded
+from waveboost.structs.rows import Missing
+from waveboost.structs.schema import Schema
 
 MAX_CLASSES = 2**20
 
@@ -149,7 +149,7 @@ def _objective(header: _Section, trees_per_round: int) -> str:
     classes = re.search(r"num_class:(\S*)", text)
     if text not in ("", "custom") and (classes[1] if classes else "1") != str(trees_per_round):
         raise header.fault("objective", f"does not fit num_class={trees_per_round}")
-    objectives.parse_objective(text)
+    parse_objective(text)
     return text
 
 

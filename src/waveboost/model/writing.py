@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from waveboost import log
 from waveboost.model.model import Model
 from waveboost.model.tree import Tree
 from waveboost.parameters import PARAMETERS
 from waveboost.parameters.values import Bits, Columns, Text
+from waveboost.utils import log
 
 FORMAT_VERSION = 1
 """Of the line that waveboost adds."""

@@ -7,27 +7,12 @@ import numpy as np
 
 from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import Shard
+from waveboost.model.objective_line import fits_square_roots
 from waveboost.objectives import pointwise, ranking
 from waveboost.objectives.base import Objective
-from waveboost.objectives.outputs import (
-    fits_square_roots,
-    objective_parameters,
-    objective_text,
-    parse_objective,
-    transform,
-)
 from waveboost.objectives.targets import NOT_NEGATIVE, BoundTargets
 from waveboost.parameters import Config
-
-__all__ = [
-    "Objective",
-    "create_objective",
-    "objective_parameters",
-    "objective_text",
-    "parse_objective",
-    "transform",
-]
+from waveboost.structs.rows import Shard
 
 _OBJECTIVES: dict[str, Callable[[Config, BoundTargets], Objective]] = {
     **dict.fromkeys(("regression", "huber", "fair"), pointwise.Pointwise),
@@ -40,6 +25,9 @@ _OBJECTIVES: dict[str, Callable[[Config, BoundTargets], Objective]] = {
     "lambdarank": ranking.LambdaRank,
     "rank_xendcg": ranking.CrossEntropyNdcg,
 }
+
+
+__all__ = ["Objective", "create_objective"]
 
 
 def create_objective(config: Config, shard: Shard, backend: Backend, collective: Collective) -> Objective:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from waveboost.backends import Array
+from waveboost.structs.arrays import Array
 
 
 class Objective(ABC):

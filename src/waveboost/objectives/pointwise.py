@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from waveboost.backends import Array
-from waveboost.backends.formulas import Term
 from waveboost.errors import InputError
-from waveboost.objectives import arithmetic
 from waveboost.objectives import targets as rules
 from waveboost.objectives.base import Objective
 from waveboost.objectives.selection import Quantiles
 from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import Term
+from waveboost.utils import portable_math
 
 _LEAST_SHARE = 1e-15
 """Keeps the start score of an absent class finite."""
@@ -27,7 +27,7 @@ def _writer(targets: BoundTargets, loss: str, *options: float) -> Callable[[Arra
 
 def _log_odds(share: float) -> float:
     share = min(max(share, _LEAST_SHARE), 1 - _LEAST_SHARE)
-    return arithmetic.log(share / (1 - share))
+    return portable_math.log(share / (1 - share))
 
 
 class Pointwise(Objective):
@@ -49,7 +49,7 @@ class Pointwise(Objective):
             "fair": ("fair", config.fair_c),
             "quantile": ("quantile", config.alpha),
             "tweedie": ("tweedie", config.tweedie_variance_power),
-            "poisson": ("poisson", arithmetic.exp(config.poisson_max_delta_step)),
+            "poisson": ("poisson", portable_math.exp(config.poisson_max_delta_step)),
         }.get(config.objective, (config.objective, 0.0))
 
     def _score_of(self, mean: float) -> float:
@@ -73,7 +73,7 @@ class LogLinear(Pointwise):
             raise InputError(f"objective={config.objective!r} needs a label above 0, but all labels are 0.")
 
     def _score_of(self, mean: float) -> float:
-        return arithmetic.log(mean)
+        return portable_math.log(mean)
 
 
 class CrossEntropy(Pointwise):
@@ -91,7 +91,7 @@ class CrossEntropyLambda(CrossEntropy):
         return "cross_entropy_lambda" if self._targets.weighted else "cross_entropy", 0.0
 
     def _score_of(self, mean: float) -> float:
-        return arithmetic.log(arithmetic.expm1(max(mean, _LEAST_SHARE)))
+        return portable_math.log(portable_math.expm1(max(mean, _LEAST_SHARE)))
 
 
 class QuantileFit(Pointwise):
@@ -162,7 +162,7 @@ class Softmax(Objective):
     def start_scores(self) -> np.ndarray:
         weights = self._targets.totals(Term.IN_CLASS, range(self._classes))
         shares = (max(weight / self._targets.total_weight, _LEAST_SHARE) for weight in weights)
-        return np.array([arithmetic.log(share) for share in shares])
+        return np.array([portable_math.log(share) for share in shares])
 
     def write_gradients(self, scores: Array, gradients: Array, round_number: int) -> None:
         self._write(scores, gradients)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends import Array
 from waveboost.objectives.base import Objective
 from waveboost.objectives.targets import BoundTargets, query_starts, whole_numbers_below
 from waveboost.parameters import Config
-from waveboost.randomness import Purpose, stream_key
+from waveboost.structs.arrays import Array
+from waveboost.utils.randomness import Purpose, stream_key
 
 _POWERS_OF_TWO = (1 << np.arange(31)).astype(np.float64)
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from waveboost.backends import Array, Backend
-from waveboost.backends.formulas import Term
+from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.objectives.targets import BoundTargets
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import Term
 
 _MOST_GROUPS_FOR_BYTES = 4096
 """More groups than this take digits of four bits, which keeps their counts small."""

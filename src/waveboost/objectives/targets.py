@@ -7,12 +7,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from waveboost.backends import Array, Backend
-from waveboost.backends.formulas import Survey, Term
+from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import Shard, Targets
 from waveboost.errors import InputError
-from waveboost.objectives.arithmetic import round_sums
+from waveboost.objectives.sums import round_sums
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import Survey, Term
+from waveboost.structs.rows import Shard, Targets
 
 _UNIT_BITS = 60
 """Integer weights add up to less than 2 to this power, so that twice their sum fits an int64."""

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterable
 from dataclasses import fields
 
-from waveboost.files import write_atomically
 from waveboost.parameters import choices
 from waveboost.parameters.config import SECTIONS
 from waveboost.parameters.table import PARAMETERS, Parameter, Support
 from waveboost.parameters.values import Choice
+from waveboost.utils.atomic_files import write_atomically
 
 _INTRODUCTION = """\
 <!-- Written by `python -m waveboost.parameters.page docs/parameters.md`. Edit src/waveboost/parameters. -->

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from waveboost import log
 from waveboost.errors import InputError
 from waveboost.parameters import choices
 from waveboost.parameters.config import MACHINE_NAMES, MAX_LEAVES, Config
 from waveboost.parameters.table import MAIN_NAMES, PARAMETERS, Parameter, Support
 from waveboost.parameters.values import suggestion
+from waveboost.utils import log
 
 _SEEDS = [name for name in PARAMETERS if name.endswith("_seed")]
 _XGBOOST_DEPTH = 6

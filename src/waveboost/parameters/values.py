@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Protocol
 
-from waveboost import log
+from waveboost.utils import log
 
 
 class Kind(Protocol):

@@ -9,12 +9,12 @@ import numpy as np
 
 from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
-from waveboost.data.rows import BinLayout, BinnedRows, Shard
-from waveboost.data.schema import Schema
 from waveboost.model.model import Model
 from waveboost.parameters import Config
 from waveboost.parameters.config import MACHINE_NAMES
-from waveboost.randomness import hashes
+from waveboost.structs.rows import BinLayout, BinnedRows, Shard
+from waveboost.structs.schema import Schema
+from waveboost.utils.randomness import hashes
 
 
 def of_parameters(config: Config) -> dict[str, object]:

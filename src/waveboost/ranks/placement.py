@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from waveboost.backends import Backend, open_backend
-from waveboost.backends.cpu.backend import core_count
-from waveboost.backends.cuda import discovery, driver
+from waveboost.backends.cuda.runtime import discovery, driver
 from waveboost.errors import DeviceError, InputError
 from waveboost.parameters import Config
 from waveboost.ranks.cluster import Cluster
+from waveboost.utils.threads import core_count
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 import waveboost
-from waveboost.arrays import to_host
-from waveboost.backends import Array, Backend
+from waveboost.backends import Backend
 from waveboost.boosting.interface import Training
-from waveboost.boosting.needs import training_needs, validation_needs
+from waveboost.boosting.memory import training_needs, validation_needs
 from waveboost.boosting.trainer import Trainer
 from waveboost.collectives.base import Collective, Value
 from waveboost.collectives.host import HostCollective
 from waveboost.collectives.routes import connect
-from waveboost.data.rows import Shard
 from waveboost.errors import InputError, LightGBMError
 from waveboost.metrics.base import Measurement
-from waveboost.model import prediction
 from waveboost.model.model import Model
 from waveboost.model.tree import Tree
 from waveboost.parameters import Config
+from waveboost.prediction import dispatch
 from waveboost.ranks import fingerprints
 from waveboost.ranks.placement import Place
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import Shard
+from waveboost.tables.arrays import to_host
 
 if TYPE_CHECKING:
     from waveboost.dataset import Dataset, Foresight
@@ -90,7 +91,7 @@ class RankRun:
                 f"init_model has num_class={model.trees_per_round}, not {self.config.num_class}."
             )
         table, place = dataset.raw_table(self.config, model.schema), self._place
-        raw = prediction.predict(model, table, "raw", self.backend.name, place.gpu or 0, place.threads)
+        raw = dispatch.predict(model, table, "raw", self.backend.name, place.gpu or 0, place.threads)
         return to_host(raw).reshape(table.row_count, model.trees_per_round).T
 
     def take_training(self, dataset: "Dataset", rows: range | None, start: np.ndarray | None) -> None:

@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from waveboost import log
 from waveboost.collectives.base import Collective
 from waveboost.model.model import Model
 from waveboost.parameters import Config
@@ -11,6 +10,7 @@ from waveboost.ranks import cluster
 from waveboost.ranks.placement import place_in_cluster, places_in_process
 from waveboost.ranks.run import RankRun, Run
 from waveboost.ranks.threads import ThreadedRun
+from waveboost.utils import log
 
 if TYPE_CHECKING:
     from waveboost.dataset import Dataset

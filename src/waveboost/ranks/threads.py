@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from waveboost.backends import Array
 from waveboost.collectives.host import HostCollective, describe_error
-from waveboost.collectives.post import Failure, Fault, thread_posts
+from waveboost.collectives.transport import Failure, Fault, thread_posts
 from waveboost.errors import ClusterError, DeviceError, InputError, LightGBMError
-from waveboost.locks import watchful_wait
 from waveboost.metrics.base import Measurement
 from waveboost.model.model import Model
 from waveboost.model.tree import Tree
 from waveboost.parameters import Config
 from waveboost.ranks.placement import Place, split_rows
 from waveboost.ranks.run import RankRun, settled
+from waveboost.structs.arrays import Array
+from waveboost.utils.locks import watchful_wait
 
 if TYPE_CHECKING:
     from waveboost.dataset import Dataset

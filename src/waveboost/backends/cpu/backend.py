@@ -1,7 +1,5 @@
 """Host memory, and threads for Numba's `nogil` functions."""
 
-import math
-import os
 from collections.abc import Callable
 from concurrent.futures import wait
 from functools import cached_property, partial
@@ -11,22 +9,12 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
-from waveboost.backends.base import Array, Backend, Shape
-from waveboost.backends.cpu.workers import submit
+from waveboost.backends.interface.backend import Backend
+from waveboost.structs.arrays import Array, Shape
+from waveboost.utils.threads import core_count, submit
 
 if TYPE_CHECKING:
-    from waveboost.backends.cpu.team import Team
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An array that starts on a pair of cache lines, which processors fetch together."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + 128, np.uint8)
-    return block[-block.ctypes.data % 128 :][:size].view(dtype).reshape(shape)
+    from waveboost.backends.cpu.runtime.spinning_pool import Team
 
 
 class CpuBackend(Backend):
@@ -39,7 +27,7 @@ class CpuBackend(Backend):
     @cached_property
     def team(self) -> "Team":
         """For the many short steps of training, which `run` would start too slowly."""
-        from waveboost.backends.cpu.team import Team  # Imports Numba.
+        from waveboost.backends.cpu.runtime.spinning_pool import Team  # Imports Numba.
 
         return Team(self.threads)
 

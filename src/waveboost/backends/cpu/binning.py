@@ -1,12 +1,12 @@
-"""Values into bins. Twin of kernels/binning.cu."""
+"""Values into bins. Twin of kernels/binning/binning.cu."""
 
 from typing import Any
 
 import numpy as np
 
-from waveboost.backends.bin_tables import BinTable, Fact
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel, share
+from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
+from waveboost.structs.bin_tables import BinTable, Fact
 
 _SEARCHES_AT_ONCE = 128
 

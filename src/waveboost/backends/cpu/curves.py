@@ -6,8 +6,8 @@ Keys are int64 that sort as the scores do. `units` are integer weights by row; N
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.exact import add_exactly
-from waveboost.backends.cpu.loops import in_spans
+from waveboost.backends.cpu.math.exact import add_exactly
+from waveboost.backends.cpu.runtime.loops import in_spans
 from waveboost.backends.cpu.targets import StoredTargets
 
 

@@ -1,4 +1,4 @@
-"""Bin edges from a sample, by LightGBM's rules. Twin of kernels/edges.cu.
+"""Bin edges from a sample, by LightGBM's rules. Twin of kernels/binning/edges.cu.
 
 Each feature's sampled values are one sorted segment, so a position in it is a running count, and a search
 finds each cut without a visit to every value.
@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends.bin_tables import ZERO_LIMIT, EdgeRules, Summary
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel, share
+from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
+from waveboost.structs.bin_tables import ZERO_LIMIT, EdgeRules, Summary
 
 SAMPLE_BYTES = 128 * 2**20
 """How much of the sample to work on at once."""

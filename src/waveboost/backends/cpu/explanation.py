@@ -6,11 +6,11 @@ All rows take the same steps, so the innermost loops run over a block of rows, i
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel, share
 from waveboost.backends.cpu.forest import Rows, forget, gather, goes_right, rows_of
-from waveboost.data.table import DenseChunk, SparseChunk
+from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
 from waveboost.model.forest import COLUMN_SHIFT
 from waveboost.model.quadrature import ENTER, OFF_PATH, POINTS, STEP_SHIFT, TURN, TWIG, WENT_LEFT, Plan
+from waveboost.structs.chunks import DenseChunk, SparseChunk
 
 _BLOCK_CELLS = 2**20
 _BLOCK_ROWS = 64

@@ -1,12 +1,12 @@
-"""Reading a table's raw values, and deciding a split on one. The twin of `kernels/forest.cuh`."""
+"""Reading a table's raw values, and deciding a split on one. The twin of `kernels/prediction/forest.cuh`."""
 
 from typing import TypeAlias
 
 import numpy as np
 
-from waveboost.backends.cpu.compiler import helper
-from waveboost.data.table import DenseChunk, SparseChunk
+from waveboost.backends.cpu.runtime.compiler import helper
 from waveboost.model.forest import BY_CATEGORY, NAN_GOES_RIGHT, ZERO_IS_MISSING, ZERO_MARGIN
+from waveboost.structs.chunks import DenseChunk, SparseChunk
 
 Rows: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, int, int]
 """Flat values; row starts and features, empty when dense; the strides of a row and of a feature.

@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel
-from waveboost.backends.cpu.elementary import (
+from waveboost.backends.cpu.math.elementary import (
     ONE32,
     ZERO32,
     at_least,
@@ -19,9 +18,10 @@ from waveboost.backends.cpu.elementary import (
     expm1,
     softplus,
 )
-from waveboost.backends.cpu.loops import formula, in_spans, specialised
+from waveboost.backends.cpu.runtime.compiler import helper, kernel
+from waveboost.backends.cpu.runtime.loops import formula, in_spans, specialised
 from waveboost.backends.cpu.targets import StoredTargets, Weights, weight_at
-from waveboost.backends.formulas import Options
+from waveboost.structs.losses import Options
 
 Pair: TypeAlias = tuple[Any, Any]
 Writer: TypeAlias = Callable[[np.ndarray, np.ndarray], None]

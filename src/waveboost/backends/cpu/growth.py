@@ -2,17 +2,26 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
-from waveboost.backends.cpu import partition, plan, quantize, search, thresholds
-from waveboost.backends.cpu.backend import CpuBackend, aligned_zeros
-from waveboost.backends.cpu.histogram import DenseHistograms
-from waveboost.backends.cpu.routes import new_scratch, table_of
+from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.runtime.memory import aligned_zeros
 from waveboost.backends.cpu.scoring import LeafFinder, add_values
-from waveboost.backends.cpu.sparse import SparseHistograms
-from waveboost.backends.growing import Batch, Blueprint, GrownTree, Growth, Progress, Selection, Update
-from waveboost.backends.records import CANDIDATE, EXPONENTS, MESSAGE_HEADER, NODE, SCALE
-from waveboost.data.rows import BinnedRows
-from waveboost.randomness import hash64
+from waveboost.backends.cpu.tree import partition, plan, quantize, search, thresholds
+from waveboost.backends.cpu.tree.dense_histograms import DenseHistograms
+from waveboost.backends.cpu.tree.routes import new_scratch, table_of
+from waveboost.backends.cpu.tree.sparse_histograms import SparseHistograms
+from waveboost.backends.interface.growth import (
+    Batch,
+    Blueprint,
+    GrownTree,
+    Growth,
+    Progress,
+    Selection,
+    Update,
+)
+from waveboost.backends.interface.records import CANDIDATE, EXPONENTS, MESSAGE_HEADER, NODE, SCALE
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows
+from waveboost.utils.randomness import hash64
 
 MAX_BATCH = 1
 _GRAIN_CELLS = 1250

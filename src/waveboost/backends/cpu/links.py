@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import kernel
-from waveboost.backends.cpu.elementary import at_least, exp, softplus
-from waveboost.backends.cpu.loops import formula, in_spans, specialised
-from waveboost.backends.formulas import Link, Output
+from waveboost.backends.cpu.math.elementary import at_least, exp, softplus
+from waveboost.backends.cpu.runtime.compiler import kernel
+from waveboost.backends.cpu.runtime.loops import formula, in_spans, specialised
+from waveboost.structs.losses import Link, Output
 
 
 @formula

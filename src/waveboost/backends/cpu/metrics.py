@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel
-from waveboost.backends.cpu.elementary import at_least, exp, expm1, log, log1p
-from waveboost.backends.cpu.exact import sum_in_batches
 from waveboost.backends.cpu.links import predictions_of
-from waveboost.backends.cpu.loops import formula, specialised
+from waveboost.backends.cpu.math.elementary import at_least, exp, expm1, log, log1p
+from waveboost.backends.cpu.math.exact import sum_in_batches
+from waveboost.backends.cpu.runtime.compiler import helper, kernel
+from waveboost.backends.cpu.runtime.loops import formula, specialised
 from waveboost.backends.cpu.targets import StoredTargets, Weights, weight_at
-from waveboost.backends.formulas import Link, Measure, Output
+from waveboost.structs.losses import Link, Measure, Output
 
 
 @helper

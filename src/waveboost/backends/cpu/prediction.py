@@ -7,10 +7,10 @@ so the processor overlaps them; those that reach a leaf drop out of the list.
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel, share
 from waveboost.backends.cpu.forest import Rows, forget, gather, goes_right, rows_of
-from waveboost.data.table import DenseChunk, SparseChunk
+from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
 from waveboost.model.forest import COLUMN_SHIFT, Forest
+from waveboost.structs.chunks import DenseChunk, SparseChunk
 
 _BLOCK_CELLS = 2**16
 _STEPS_A_TREE = 10

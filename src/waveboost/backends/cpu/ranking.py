@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel
-from waveboost.backends.cpu.elementary import LOG2_E, ONE32, ZERO32, at_least, chances32, exp, log, log1p
-from waveboost.backends.cpu.exact import add_exactly
-from waveboost.backends.cpu.hashing import uniform
-from waveboost.backends.cpu.loops import in_spans
+from waveboost.backends.cpu.math.elementary import LOG2_E, ONE32, ZERO32, at_least, chances32, exp, log, log1p
+from waveboost.backends.cpu.math.exact import add_exactly
+from waveboost.backends.cpu.math.hashing import uniform
+from waveboost.backends.cpu.runtime.compiler import helper, kernel
+from waveboost.backends.cpu.runtime.loops import in_spans
 from waveboost.backends.cpu.targets import StoredTargets, Weights, weight_at
-from waveboost.backends.formulas import SUM_WIDTH
+from waveboost.structs.losses import SUM_WIDTH
 
 _LANES = 32
 _COUNTED_ROWS = 256

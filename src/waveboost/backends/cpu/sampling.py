@@ -3,9 +3,9 @@
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import kernel
-from waveboost.backends.cpu.hashing import uniform
-from waveboost.backends.cpu.loops import in_spans
+from waveboost.backends.cpu.math.hashing import uniform
+from waveboost.backends.cpu.runtime.compiler import kernel
+from waveboost.backends.cpu.runtime.loops import in_spans
 from waveboost.backends.cpu.targets import StoredTargets
 
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import share
-from waveboost.backends.cpu.machine import this_call
-from waveboost.backends.cpu.routes import BLOCK_ROWS, Table, copy_rows, divide, new_scratch, table_of
-from waveboost.backends.cpu.team import EVERY_PART, run_parts, team_kernel
-from waveboost.backends.growing import GrownTree, Update
-from waveboost.data.rows import BinnedRows
+from waveboost.backends.cpu.runtime.compiler import share
+from waveboost.backends.cpu.runtime.intrinsics import this_call
+from waveboost.backends.cpu.runtime.spinning_pool import EVERY_PART, run_parts, team_kernel
+from waveboost.backends.cpu.tree.routes import BLOCK_ROWS, Table, copy_rows, divide, new_scratch, table_of
+from waveboost.backends.interface.growth import GrownTree, Update
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows
 
 
 @team_kernel

@@ -8,9 +8,9 @@ integer weight; None gives each 1.
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel
-from waveboost.backends.cpu.elementary import from_ordered, ordered
-from waveboost.backends.cpu.loops import in_spans
+from waveboost.backends.cpu.math.elementary import from_ordered, ordered
+from waveboost.backends.cpu.runtime.compiler import helper, kernel
+from waveboost.backends.cpu.runtime.loops import in_spans
 from waveboost.backends.cpu.targets import StoredTargets
 
 _SIGN = np.iinfo(np.int64).min

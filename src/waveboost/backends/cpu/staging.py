@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from waveboost.backends.blocks import Block
 from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.structs.blocks import Block
 
 BLOCK_BYTES = 32 * 2**20
 

@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.compiler import helper, kernel
-from waveboost.backends.cpu.exact import sum_in_batches
-from waveboost.backends.formulas import Survey, Term
+from waveboost.backends.cpu.math.exact import sum_in_batches
+from waveboost.backends.cpu.runtime.compiler import helper, kernel
+from waveboost.structs.losses import Survey, Term
 
 Weights: TypeAlias = np.ndarray | None
 

@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from waveboost.backends.base import Array, Backend, Shape, Steps
-from waveboost.backends.cuda import compiler, early_launch, graph_loop
-from waveboost.backends.cuda.pool import Pool
-from waveboost.backends.shortage import in_words, shortage
+from waveboost.backends.cuda.runtime import compiler, early_launch, graph_loop
+from waveboost.backends.cuda.runtime.memory_pool import Pool
+from waveboost.backends.interface.backend import Backend, Steps
+from waveboost.backends.memory_errors import in_words, shortage
+from waveboost.structs.arrays import Array, Shape
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
 _OUT_OF_MEMORY = 2

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waveboost.backends.bin_tables import BinTable, Fact
 from waveboost.model.forest import BY_CATEGORY, COLUMN_SHIFT, NAN_GOES_RIGHT, ZERO_IS_MISSING, Forest, climb
+from waveboost.structs.bin_tables import BinTable, Fact
 
 _NAN_BIN = 255
 _COLUMN_THRESHOLDS = _NAN_BIN - 1

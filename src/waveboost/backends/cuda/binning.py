@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
-from waveboost.backends.bin_tables import BinTable
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.structs.arrays import Array
+from waveboost.structs.bin_tables import BinTable
 
 _THREADS = 256
 _GROUP_FEATURES = 8
@@ -29,7 +29,7 @@ def bin_dense(
     chunk = values, *map(np.int64, (*strides, rows)), *map(np.int32, (first_feature, used.start, used.stop))
     out = byte_columns, short_columns, np.int64(byte_columns.shape[1]), np.int64(first_row)
     backend.launch(
-        "binning", f"bin_dense_{values.dtype.name}", (groups, stripes), _THREADS, *chunk, *table, *out
+        "binning/binning", f"bin_dense_{values.dtype.name}", (groups, stripes), _THREADS, *chunk, *table, *out
     )
 
 
@@ -47,9 +47,9 @@ def bin_sparse(
     name, grid = f"bin_sparse_{values.dtype.name}", backend.blocks(rows, _THREADS // 32)
     chunk = row_starts, features, values, np.int64(rows), positions, *table
     places = backend.empty(rows, np.int64)
-    backend.launch("binning", name, grid, _THREADS, *chunk, places, None, None)
+    backend.launch("binning/binning", name, grid, _THREADS, *chunk, places, None, None)
     counts = backend.download(places)
     if counts.any():
         backend.write(places, np.cumsum(counts) - counts)
-        backend.launch("binning", name, grid, _THREADS, *chunk, places, kept_features, kept_bins)
+        backend.launch("binning/binning", name, grid, _THREADS, *chunk, places, kept_features, kept_bins)
     return counts

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
-from waveboost.backends.bin_tables import EdgeRules, Summary
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.structs.arrays import Array
+from waveboost.structs.bin_tables import EdgeRules, Summary
 
 SAMPLE_BYTES = 2 * 2**30
 _TILE = 32
@@ -12,7 +12,7 @@ _SORT_THREADS = 512
 
 
 def prepare(backend: CudaBackend) -> None:
-    backend.load("sample_sorting", "edges", "binning")
+    backend.load("binning/sample_sorting", "binning/edges", "binning/binning")
 
 
 def copy_columns(
@@ -22,7 +22,9 @@ def copy_columns(
     strides = (1, rows) if by_column else (features, 1)
     grid = backend.blocks(-(-rows // _TILE) * -(-features // _TILE), 1)
     sizes = map(np.int64, (*strides, rows, features, columns.shape[1], first_row))
-    backend.launch("sample_sorting", f"copy_columns_{values.dtype.name}", grid, 256, values, *sizes, columns)
+    backend.launch(
+        "binning/sample_sorting", f"copy_columns_{values.dtype.name}", grid, 256, values, *sizes, columns
+    )
 
 
 def sort_segments(backend: CudaBackend, values: Array, starts: np.ndarray) -> None:
@@ -30,7 +32,9 @@ def sort_segments(backend: CudaBackend, values: Array, starts: np.ndarray) -> No
     scratch = backend.empty(values.shape, values.dtype)
     arguments = values, scratch, backend.upload(starts), np.int32(count)
     grid = backend.blocks(count, 1, per_multiprocessor=16)
-    backend.launch("sample_sorting", f"sort_segments_{values.dtype.name}", grid, _SORT_THREADS, *arguments)
+    backend.launch(
+        "binning/sample_sorting", f"sort_segments_{values.dtype.name}", grid, _SORT_THREADS, *arguments
+    )
 
 
 def find_edges(
@@ -48,5 +52,7 @@ def find_edges(
     arguments = values, *tables, np.int32(count), *map(np.int64, rules), edges, summaries
     # A feature is one thread's chain of dependent loads, so few features get a warp each.
     threads = 1 if count <= 32 * backend.multiprocessors else 32
-    backend.launch("edges", f"find_edges_{values.dtype.name}", -(-count // threads), threads, *arguments)
+    backend.launch(
+        "binning/edges", f"find_edges_{values.dtype.name}", -(-count // threads), threads, *arguments
+    )
     return backend.download(edges), backend.download(summaries)

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.forest import rows_of
-from waveboost.data.table import DenseChunk, SparseChunk
 from waveboost.model.quadrature import POINTS, Plan
+from waveboost.structs.arrays import Array
+from waveboost.structs.chunks import DenseChunk, SparseChunk
 
 BATCH_BYTES = 128 * 2**20
 """The most memory for a batch's values and totals, and again for the threads' stacks."""
@@ -20,7 +20,7 @@ class Explainer:
     """A plan, ready for this device."""
 
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
-        backend.load("explanation")
+        backend.load("prediction/explanation")
         self._depth, self._unit, self._pass_count = plan.depth, plan.unit, len(plan.passes)
         self._features, self._means = backend.upload(plan.splits.features), backend.upload(plan.means)
         arrays = plan.passes.view(np.uint8), plan.steps, plan.forks.view(np.uint8), plan.unknown
@@ -40,7 +40,7 @@ class Explainer:
         stacks = backend.empty(levels * 2 * POINTS, np.float64), backend.empty(levels, np.uint8)
         rows, placing = rows_of(backend, chunk), (backend.upload(places), np.int32(width))
 
-        launch = partial(backend.launch, "explanation")
+        launch = partial(backend.launch, "prediction/explanation")
         for first in range(0, chunk.count, batch):
             count = min(batch, chunk.count - first)
             shape = np.int32(columns), np.int32(count)

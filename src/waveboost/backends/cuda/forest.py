@@ -1,9 +1,9 @@
-"""A chunk of a table, as `kernels/forest.cuh` reads it."""
+"""A chunk of a table, as `kernels/prediction/forest.cuh` reads it."""
 
 import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.data.table import DenseChunk, SparseChunk
+from waveboost.structs.chunks import DenseChunk, SparseChunk
 
 _ROWS = np.dtype(
     [(pointer, np.uint64) for pointer in ("values", "row_starts", "features")]

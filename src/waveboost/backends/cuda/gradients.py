@@ -7,16 +7,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.loops import THREADS, covering_grid
+from waveboost.backends.cuda.runtime.loops import THREADS, covering_grid
 from waveboost.backends.cuda.targets import TARGETS, StoredTargets
-from waveboost.backends.formulas import Options
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import Options
 
 Writer: TypeAlias = Callable[[Array, Array], None]
 
 USUAL_LOSSES = ("l2", "binary")
-_LOSS = np.dtype([("targets", TARGETS), ("options", np.float64, 4)])
+_LOSS = np.dtype([("losses/targets", TARGETS), ("options", np.float64, 4)])
 _ROWS_A_THREAD = 4
 
 
@@ -37,7 +37,7 @@ class PointwiseWriter:
 
 def pointwise_writer(backend: CudaBackend, targets: StoredTargets, loss: str, options: Options) -> Writer:
     """A function that fills one tree's gradients from its scores. `loss` names a kernel."""
-    file = "gradients" if loss in USUAL_LOSSES else "rare_gradients"
+    file = "losses/gradients" if loss in USUAL_LOSSES else "losses/rare_gradients"
     backend.load(file)
     grid = covering_grid(targets.count, THREADS * _ROWS_A_THREAD)
     return PointwiseWriter(backend, file, loss, grid, np.array([(targets.record, options)], _LOSS))
@@ -45,8 +45,13 @@ def pointwise_writer(backend: CudaBackend, targets: StoredTargets, loss: str, op
 
 def softmax_writer(backend: CudaBackend, targets: StoredTargets, classes: int) -> Writer:
     """A function that fills the gradients of every class from their scores."""
-    backend.load("gradients")
+    backend.load("losses/gradients")
     arguments = (targets.argument, np.int32(classes), np.float32(classes / (classes - 1)))
     return partial(
-        backend.launch, "gradients", "softmax_gradients", covering_grid(targets.count), THREADS, *arguments
+        backend.launch,
+        "losses/gradients",
+        "softmax_gradients",
+        covering_grid(targets.count),
+        THREADS,
+        *arguments,
     )

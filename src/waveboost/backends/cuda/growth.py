@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from waveboost.backends.base import Array, Steps
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.gradients import USUAL_LOSSES, PointwiseWriter
 from waveboost.backends.cuda.workspace import (
@@ -15,9 +14,11 @@ from waveboost.backends.cuda.workspace import (
     Workspace,
     round_up,
 )
-from waveboost.backends.growing import Batch, Blueprint, GrownTree, Growth, Progress, Selection
-from waveboost.backends.records import MAX_INT_ROWS, MAX_JOBS, ROUND
-from waveboost.data.rows import BinnedRows
+from waveboost.backends.interface.backend import Steps
+from waveboost.backends.interface.growth import Batch, Blueprint, GrownTree, Growth, Progress, Selection
+from waveboost.backends.interface.records import MAX_INT_ROWS, MAX_JOBS, ROUND
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows
 
 MAX_BATCH = 32
 _DEFERRAL = 0.95
@@ -48,10 +49,12 @@ def create(backend: CudaBackend, blueprint: Blueprint, rows: BinnedRows) -> Grow
 
 def _search_file(blueprint: Blueprint) -> str:
     if not blueprint.rule("plain"):
-        return "constrained_search"
+        return "splits/constrained_search"
     numeric = blueprint.features[blueprint.features["category_slot"] < 0]
     return (
-        "plain_search" if blueprint.rule("extra_trees") or (numeric["bins"] > 256).any() else "usual_search"
+        "splits/plain_search"
+        if blueprint.rule("extra_trees") or (numeric["bins"] > 256).any()
+        else "splits/usual_search"
     )
 
 
@@ -86,13 +89,21 @@ class CudaGrowth(Growth):
 
     def _files(self) -> list[str]:
         """Only what this fit needs, since each file is compiled at its first use."""
-        files = ["quantize", "histogram", self._search_file, "route", "plan", "leaves", "finished_tree"]
-        files += ["general_histogram"] * (
+        files = [
+            "rows/quantize",
+            "histograms/histogram",
+            self._search_file,
+            "rows/route",
+            "tree/plan",
+            "rows/leaves",
+            "tree/finished_tree",
+        ]
+        files += ["histograms/general_histogram"] * (
             self._rows.sparse is not None or len(self._space.column_features) > 0
         )
-        files += ["categorical_search"] * (self._blueprint.category_slots > 0)
-        files += ["repeat"] * self.can_repeat
-        return files + ["exchange"] * (self._blueprint.rank_count > 1)
+        files += ["splits/categorical_search"] * (self._blueprint.category_slots > 0)
+        files += ["tree/repeat"] * self.can_repeat
+        return files + ["ranks/exchange"] * (self._blueprint.rank_count > 1)
 
     def _launch(
         self,
@@ -129,7 +140,7 @@ class CudaGrowth(Growth):
         if space.row_bytes and (space.repacks or not self._packed):
             groups = -(-space.row_bytes // GROUP)
             blocks = self._backend.blocks(self._rows.count, 256, max(1, 16 // groups))
-            self._backend.launch("histogram", "pack_rows", (blocks, groups), 256, space.record)
+            self._backend.launch("histograms/histogram", "pack_rows", (blocks, groups), 256, space.record)
             self._packed = True
 
     def begin(self, batch: Batch) -> None:
@@ -159,7 +170,7 @@ class CudaGrowth(Growth):
 
     def look_ahead(self, writer: object) -> bool:
         if isinstance(writer, PointwiseWriter) and writer.loss in USUAL_LOSSES:
-            self._backend.load("look_ahead")
+            self._backend.load("rows/look_ahead")
             self._next_loss = writer
         return self._next_loss is not None
 
@@ -167,7 +178,9 @@ class CudaGrowth(Growth):
         def body(condition: np.uint64) -> None:
             waves()
             trees = np.int32(self._blueprint.batch)
-            self._backend.launch("repeat", "go_on", 1, 32, self._space.record, trees, condition, early=True)
+            self._backend.launch(
+                "tree/repeat", "go_on", 1, 32, self._space.record, trees, condition, early=True
+            )
 
         self._backend.repeat(body)
 
@@ -175,17 +188,17 @@ class CudaGrowth(Growth):
         return self._blocks(max(self._rows.count, self._space.plane_cells // 4), 1024, 4), 1
 
     def measure(self) -> None:
-        self._launch("quantize", "measure_gradients", self._measure_grid(), 256)
+        self._launch("rows/quantize", "measure_gradients", self._measure_grid(), 256)
 
     def build_root(self) -> None:
-        self._launch("quantize", "start_root", (1, 1), 32)
-        self._launch("quantize", "quantize_again", (self._blocks(self._rows.count, 1024, 4), 1), 256)
+        self._launch("rows/quantize", "start_root", (1, 1), 32)
+        self._launch("rows/quantize", "quantize_again", (self._blocks(self._rows.count, 1024, 4), 1), 256)
         self._build_histograms("root")
 
     def build_children(self) -> None:
         work = max(self._rows.count, self._space.plane_cells * self._blueprint.rule("max_jobs") // 4)
         blocks = self._blocks(work, ROUTE_TILE_ROWS, 1024 // _ROUTE_THREADS)
-        self._launch("route", "route_rows", (blocks, 1), _ROUTE_THREADS, shared=self._node_table_bytes())
+        self._launch("rows/route", "route_rows", (blocks, 1), _ROUTE_THREADS, shared=self._node_table_bytes())
         self._build_histograms("children")
 
     def _node_table_bytes(self) -> int:
@@ -201,10 +214,17 @@ class CudaGrowth(Growth):
             bins = min(round_up(most_bins, 64), min(backend.shared_bytes, TILE_BYTES) // 8)
             grid, arguments = (columns, self._parts(columns, 2)), (self._column_features, np.int32(bins))
             self._launch(
-                "general_histogram", f"{nodes}_from_columns", grid, _THREADS, *arguments, shared=8 * bins
+                "histograms/general_histogram",
+                f"{nodes}_from_columns",
+                grid,
+                _THREADS,
+                *arguments,
+                shared=8 * bins,
             )
         if self._rows.sparse is not None:
-            self._launch("general_histogram", f"{nodes}_from_sparse_rows", (1, self._parts(1, 4)), _THREADS)
+            self._launch(
+                "histograms/general_histogram", f"{nodes}_from_sparse_rows", (1, self._parts(1, 4)), _THREADS
+            )
 
     def _tiling(self) -> _Tiling:
         backend, groups = self._backend, -(-self._space.row_bytes // GROUP)
@@ -227,7 +247,7 @@ class CudaGrowth(Growth):
         groups, parts, threads, tiles = self._tiling()
         sizes = np.int32(_FLUSH_ROWS * (2 if self._space.row_bytes < GROUP else 1)), np.int32(tiles)
         self._launch(
-            "histogram",
+            "histograms/histogram",
             f"{nodes}_from_packed_rows",
             (groups, parts),
             threads,
@@ -241,36 +261,40 @@ class CudaGrowth(Growth):
 
     def pack_histograms(self) -> None:
         parts = np.int32(self._blueprint.parts)
-        self._launch("exchange", "pack_histograms", self._message_grid(), 256, self.message, parts)
+        self._launch("ranks/exchange", "pack_histograms", self._message_grid(), 256, self.message, parts)
 
     def unpack_histograms(self) -> None:
         parts = np.int32(self._blueprint.parts)
         part = np.int32(self._blueprint.rank % parts)
-        self._launch("exchange", "unpack_histograms", self._message_grid(), 256, self.message, part, parts)
+        self._launch(
+            "ranks/exchange", "unpack_histograms", self._message_grid(), 256, self.message, part, parts
+        )
 
     def find_splits(self) -> None:
         searches = 2 * self._blueprint.rule("max_jobs") * self._blueprint.active_features
         if self._rows.sparse is not None:
-            self._launch("general_histogram", "fill_zero_bins", (self._blocks(searches, 8, 8), 1), 256)
+            self._launch(
+                "histograms/general_histogram", "fill_zero_bins", (self._blocks(searches, 8, 8), 1), 256
+            )
         if self._blueprint.category_slots < len(self._blueprint.features):
             # It reads the nodes' rows before it waits, and among ranks the kernel ahead writes them.
             grid, alone = (self._blocks(searches, 4, 4), 1), self._blueprint.rank_count == 1
             self._launch(self._search_file, "search_thresholds", grid, 128, early=alone)
         if self._blueprint.category_slots:
             grid = self._category_blocks, 1
-            self._launch("categorical_search", "search_categories", grid, 256, self._category_scratch)
+            self._launch("splits/categorical_search", "search_categories", grid, 256, self._category_scratch)
 
     def pack_winners(self, children: int) -> None:
         self._launch(
-            "exchange", "pack_winners", (children, 1), 64, self.message, np.int32(self._blueprint.rank)
+            "ranks/exchange", "pack_winners", (children, 1), 64, self.message, np.int32(self._blueprint.rank)
         )
 
     def unpack_winners(self, children: int) -> None:
-        self._launch("exchange", "unpack_winners", (children, 1), 64, self.message)
+        self._launch("ranks/exchange", "unpack_winners", (children, 1), 64, self.message)
 
     def plan(self, reports: bool = True) -> None:
         threads = min(_THREADS, round_up(self._space.node_capacity, 32))
-        self._launch("plan", "plan_wave", (1, 1), threads, np.float64(_DEFERRAL), np.int32(reports))
+        self._launch("tree/plan", "plan_wave", (1, 1), threads, np.float64(_DEFERRAL), np.int32(reports))
 
     def mark(self) -> None:
         self._marked = self._backend.event()
@@ -292,25 +316,36 @@ class CudaGrowth(Growth):
         copies = 1 << copies.bit_length() >> 1
         sizes = np.int32(block_rows), np.int32(copies)
         self._launch(
-            "leaves", "sum_leaves", (blocks + 1, 1), _THREADS, *sizes, shared=copies * copy_bytes + tables
+            "rows/leaves",
+            "sum_leaves",
+            (blocks + 1, 1),
+            _THREADS,
+            *sizes,
+            shared=copies * copy_bytes + tables,
         )
 
     def set_leaf_values(self) -> None:
-        self._launch("finished_tree", "record_tree", (self._blocks(self._space.node_capacity, 32, 4), 1), 32)
+        self._launch(
+            "tree/finished_tree", "record_tree", (self._blocks(self._space.node_capacity, 32, 4), 1), 32
+        )
 
     def leaves_and_values(self, leaves: Array) -> Array:
         space, blocks = self._space, self._backend.blocks(self._rows.count, 1024)
-        self._backend.launch("leaves", "copy_leaves", blocks, 256, space.record, leaves)
+        self._backend.launch("rows/leaves", "copy_leaves", blocks, 256, space.record, leaves)
         return space.grown[0, space.grown_offsets["values"] : space.grown_offsets["leaves"]].view(np.float64)
 
     def deliver(self) -> None:
         if (loss := self._next_loss) is not None:
             self._launch(
-                "look_ahead", f"deliver_and_measure_{loss.loss}", self._measure_grid(), 256, loss.argument
+                "rows/look_ahead",
+                f"deliver_and_measure_{loss.loss}",
+                self._measure_grid(),
+                256,
+                loss.argument,
             )
         else:
             blocks = self._blocks(self._rows.count, 4 * _THREADS, 3)
-            self._launch("leaves", "deliver_trees", (blocks, 1), _THREADS)
+            self._launch("rows/leaves", "deliver_trees", (blocks, 1), _THREADS)
 
     def mark_delivery(self) -> None:
         self._delivered, self._delivered_mailbox = self._backend.event(), self._mailbox

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.loops import launch_over
-from waveboost.backends.formulas import Link, Output
+from waveboost.backends.cuda.runtime.loops import launch_over
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import Link, Output
 
 
 def apply_link(backend: CudaBackend, scores: Array, output: Output) -> Array:
@@ -14,9 +14,16 @@ def apply_link(backend: CudaBackend, scores: Array, output: Output) -> Array:
     if output.link == Link.SOFTMAX:
         rows, classes = scores.shape
         launch_over(
-            backend, "links", "apply_softmax", rows, scores, np.int64(rows), np.int32(classes), predictions
+            backend,
+            "losses/links",
+            "apply_softmax",
+            rows,
+            scores,
+            np.int64(rows),
+            np.int32(classes),
+            predictions,
         )
     else:
         options = (np.int64(scores.size), np.int32(output.link), np.float64(output.sigmoid))
-        launch_over(backend, "links", "apply_link", scores.size, scores, *options, predictions)
+        launch_over(backend, "losses/links", "apply_link", scores.size, scores, *options, predictions)
     return predictions

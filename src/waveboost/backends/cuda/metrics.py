@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.loops import launch_over
+from waveboost.backends.cuda.runtime.loops import launch_over
 from waveboost.backends.cuda.targets import TARGETS, StoredTargets
-from waveboost.backends.formulas import SUM_WIDTH, Measure, Output
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import SUM_WIDTH, Measure, Output
 
-FILE = "metrics"
+FILE = "losses/metrics"
 _METRIC = np.dtype(
     [
-        ("targets", TARGETS),
+        ("losses/targets", TARGETS),
         ("option", np.float64),
         ("sigmoid", np.float64),
         ("measure", np.int32),

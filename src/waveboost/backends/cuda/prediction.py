@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
-from waveboost.backends.bin_tables import BinTable
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.binned_forest import BinnedForest, bin_forest
 from waveboost.backends.cuda.binning import bin_dense
 from waveboost.backends.cuda.forest import rows_of
-from waveboost.data.table import DenseChunk, SparseChunk
 from waveboost.model.forest import Forest
+from waveboost.structs.arrays import Array
+from waveboost.structs.bin_tables import BinTable
+from waveboost.structs.chunks import DenseChunk, SparseChunk
 
 _FOREST = np.dtype(
     [(pointer, np.uint64) for pointer in ("units", "roots", "features", "category_sets")]
@@ -31,7 +31,7 @@ class Predictor:
 
     def __init__(self, backend: CudaBackend, forest: Forest) -> None:
         binned = bin_forest(forest)
-        backend.load("prediction", *(["binning"] if binned else []))
+        backend.load("prediction/prediction", *(["binning/binning"] if binned else []))
         self._rounds, self._outputs = forest.roots.shape
         roots, columns = np.append(forest.roots, np.uint32(len(forest.nodes))), len(forest.splits.features)
         self._raw = _Trees(backend, forest, forest.nodes, roots, columns, 8 * columns)
@@ -58,7 +58,12 @@ class Predictor:
         else:
             blocks = -(-chunk.count // _THREADS_IN_PLACE)
             backend.launch(
-                "prediction", "predict_in_place", blocks, _THREADS_IN_PLACE, trees.record, *arguments
+                "prediction/prediction",
+                "predict_in_place",
+                blocks,
+                _THREADS_IN_PLACE,
+                trees.record,
+                *arguments,
             )
 
 
@@ -95,7 +100,7 @@ class _Trees:
         each = -(-thread_count // (32 * backend.multiprocessors))
         threads = 32 * max(-(-each // -(-each // self._most_warps)), _FEWEST_STAGING_WARPS)
         blocks, shared = -(-thread_count // threads), threads * self._thread_bytes + self._batch_bytes
-        backend.launch("prediction", name, blocks, threads, self.record, *arguments, shared=shared)
+        backend.launch("prediction/prediction", name, blocks, threads, self.record, *arguments, shared=shared)
 
 
 class _BinnedTrees(_Trees):

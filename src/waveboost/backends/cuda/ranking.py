@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.loops import THREADS, covering_grid, launch_over
+from waveboost.backends.cuda.runtime.loops import THREADS, covering_grid, launch_over
 from waveboost.backends.cuda.targets import TARGETS, StoredTargets, numbers
-from waveboost.backends.formulas import SUM_WIDTH
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import SUM_WIDTH
 
-FILE = "ranking"
+FILE = "losses/ranking"
 _QUERIES = np.dtype(
-    [("targets", TARGETS), ("count", np.int64)]
+    [("losses/targets", TARGETS), ("count", np.int64)]
     + [(name, np.uint64) for name in ("starts", "order", "gains", "discounts")]
 )
 _WARPS = 2

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.structs.arrays import Array
 
-FILE = "reduction"
+FILE = "ranks/reduction"
 _THREADS = 256
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.loops import launch_over
+from waveboost.backends.cuda.runtime.loops import launch_over
 from waveboost.backends.cuda.targets import StoredTargets, numbers
+from waveboost.structs.arrays import Array
 
-FILE = "sampling"
+FILE = "sampling/sampling"
 
 
 def prepare(backend: CudaBackend) -> None:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.growing import GrownTree, Update
-from waveboost.backends.records import GROWN, TABLE, UPDATE, record
-from waveboost.data.rows import BinnedRows
+from waveboost.backends.interface.growth import GrownTree, Update
+from waveboost.backends.interface.records import GROWN, TABLE, UPDATE, record
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows
 
 _THREADS = 512
 
@@ -28,7 +28,7 @@ def table_record(backend: CudaBackend, rows: BinnedRows, features: Array) -> np.
 
 class TreeAdder:
     def __init__(self, backend: CudaBackend, rows: BinnedRows, features: np.ndarray) -> None:
-        backend.load("leaves")
+        backend.load("rows/leaves")
         self._backend = backend
         self._rows = rows
         self._features = backend.upload(features.view(np.uint8))
@@ -53,7 +53,7 @@ class TreeAdder:
         sizes = np.int32(len(tree.splits)), np.int32(tree.sets.shape[1])
         blocks = backend.blocks(self._rows.count, _THREADS, 4)
         arguments = self._table, grown, *sizes, scores, np.array([tuple(update)], UPDATE)
-        backend.launch("leaves", "add_tree", blocks, _THREADS, *arguments)
+        backend.launch("rows/leaves", "add_tree", blocks, _THREADS, *arguments)
 
 
 def interleave(backend: CudaBackend, gradients: Array, hessians: Array, pairs: Array) -> None:

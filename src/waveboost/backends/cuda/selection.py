@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.loops import THREADS, covering_grid, launch_over
+from waveboost.backends.cuda.runtime.loops import THREADS, covering_grid, launch_over
 from waveboost.backends.cuda.targets import StoredTargets
+from waveboost.structs.arrays import Array
 
-FILE = "selection"
+FILE = "sampling/selection"
 _SCAN_THREADS = 512
 
 

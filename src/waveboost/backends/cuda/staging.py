@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from waveboost.backends.base import Array
-from waveboost.backends.blocks import Block, run_addresses
-from waveboost.backends.cpu.backend import core_count
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.copying import NativeCopiers, load_routines
+from waveboost.backends.cuda.runtime.copying import NativeCopiers, load_routines
+from waveboost.structs.arrays import Array
+from waveboost.structs.blocks import Block, run_addresses
+from waveboost.utils.threads import core_count
 
 BLOCK_BYTES = 32 * 2**20
 SHARE_BYTES = 4 * 2**20

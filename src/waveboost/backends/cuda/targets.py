@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.loops import launch_over
+from waveboost.backends.cuda.runtime.loops import launch_over
 from waveboost.backends.cuda.staging import place
-from waveboost.backends.formulas import SUM_WIDTH, Survey, Term
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import SUM_WIDTH, Survey, Term
 
-FILE = "targets"
+FILE = "losses/targets"
 NUMBERS = np.dtype([("values", np.uint64), ("width", np.int64)])
 TARGETS = np.dtype([("labels", NUMBERS), ("weights", NUMBERS), ("count", np.int64)])
 _EMPTY_SURVEY = Survey(np.inf, -np.inf, True)
@@ -45,7 +45,7 @@ class StoredTargets:
 
     def __init__(self, backend: CudaBackend, labels: np.ndarray, weights: np.ndarray | None) -> None:
         # Nearly every fit goes on to need the other two, and here they compile side by side.
-        backend.load(FILE, "gradients", "metrics")
+        backend.load(FILE, "losses/gradients", "losses/metrics")
         self.count = len(labels)
         self.labels, self.label_survey = _store(backend, labels)
         self.weights: Array = None

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from waveboost.backends.base import Array
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.scoring import table_record
-from waveboost.backends.growing import Blueprint, Selection
-from waveboost.backends.records import (
+from waveboost.backends.interface.growth import Blueprint, Selection
+from waveboost.backends.interface.records import (
     CANDIDATE,
     EXPONENTS,
     GROWN,
@@ -17,7 +16,8 @@ from waveboost.backends.records import (
     WORKSPACE,
     record,
 )
-from waveboost.data.rows import BinnedRows
+from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows
 
 SHORT_PLACES = 8192
 ROUTE_TILE_ROWS = 2048

@@ -1,0 +1,31 @@
+"""Loops over rows: shared among threads, and compiled for one formula at a time."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba.extending import register_jitable
+
+from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.runtime.compiler import Function, kernel
+
+Result = TypeVar("Result")
+
+
+def in_spans(backend: CpuBackend, count: int, work: Callable[[slice], Result], cost: int = 1) -> list[Result]:
+    """The results of `work` on each thread's span of `count` items, which take `cost` steps each."""
+
+    def run(part: int, parts: int) -> Result:
+        return work(slice(count * part // parts, count * (part + 1) // parts))
+
+    return backend.run(run, backend.parts(count * cost))
+
+
+def formula(function: Function) -> Function:
+    """A helper that a loop may close over. It stays a plain function, so Numba can cache that loop."""
+    return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
+
+
+def specialised(loop: Function, inner: Callable[..., Any]) -> Function:
+    """The kernel of a loop that closes over the formula `inner`, with cache files of its own."""
+    loop.__qualname__ = f"{loop.__name__}_{inner.__name__}"
+    return kernel(loop)

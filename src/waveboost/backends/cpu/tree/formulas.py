@@ -1,0 +1,187 @@
+"""Leaf values, gains and the limits on a split. Twin of formulas.cuh: the same steps in the same order."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from waveboost.backends.cpu.math.hashing import hash64, uniform
+from waveboost.backends.cpu.runtime.compiler import helper
+
+NO_GAIN = -1e300
+
+
+class Parent(NamedTuple):
+    """What stays the same over all the splits of one node."""
+
+    gradient: int
+    hessian: int
+    rows: int
+    least_hessian: int
+    gradient_unit: float
+    hessian_unit: float
+    rows_per_hessian: np.float32
+    output: float
+    lower: float
+    upper: float
+    score: float
+
+
+@helper
+def _shrunk_by_l1(rules: Any, gradient: float) -> Any:
+    return (
+        gradient - rules.l1 if gradient > rules.l1 else gradient + rules.l1 if gradient < -rules.l1 else 0.0
+    )
+
+
+@helper
+def clipped(value: float, lower: float, upper: float) -> float:
+    return lower if value < lower else upper if value > upper else value
+
+
+@helper
+def _newton_step(rules: Any, gradient: float, hessian: float, l2: float) -> Any:
+    step = -_shrunk_by_l1(rules, gradient) / (hessian + l2) if hessian + l2 > 0 else 0.0
+    return clipped(step, -rules.max_step, rules.max_step) if rules.max_step > 0 else step
+
+
+@helper
+def leaf_value(rules: Any, gradient: float, hessian: float, l2: float, rows: int, above: float) -> Any:
+    step = _newton_step(rules, gradient, hessian, l2)
+    return (rows * step + rules.smoothing * above) / (rows + rules.smoothing) if rules.smoothing > 0 else step
+
+
+@helper
+def _leaf_score(rules: Any, gradient: float, hessian: float, l2: float, value: float) -> Any:
+    return -(2 * _shrunk_by_l1(rules, gradient) * value + (hessian + l2) * value * value)
+
+
+@helper
+def parent_of(rules: Any, scale: Any, node: Any, categorical: bool) -> Parent:
+    gradient, hessian = node.gradient * scale.gradient_unit, node.hessian * scale.hessian_unit
+    least = max(rules.min_hessian / scale.hessian_unit, 1.0)
+    output = node.output if node.depth else _newton_step(rules, gradient, hessian, rules.l2)
+    value = leaf_value(rules, gradient, hessian, rules.l2, node.rows, output)
+    value = output if categorical and rules.smoothing > 0 else value
+    return Parent(
+        node.gradient,
+        node.hessian,
+        node.rows,
+        math.ceil(min(least, 2.0**62)),
+        scale.gradient_unit,
+        scale.hessian_unit,
+        np.float32(node.rows) / np.float32(max(node.hessian, 1)),
+        output,
+        node.lower,
+        node.upper,
+        _leaf_score(rules, gradient, hessian, rules.l2, value),
+    )
+
+
+@helper
+def can_split(rules: Any, parent: Parent) -> bool:
+    return bool(parent.rows >= max(2, 2 * rules.min_rows) and parent.hessian // 2 >= parent.least_hessian)
+
+
+@helper
+def estimated_rows(parent: Parent, hessian: int) -> int:
+    estimate = np.float32(hessian) * parent.rows_per_hessian + np.float32(0.5)
+    return int(min(max(estimate, np.float32(0)), np.float32(parent.rows)))
+
+
+@helper
+def side_value(rules: Any, parent: Parent, gradient: int, hessian: int, l2: float) -> float:
+    rows = estimated_rows(parent, hessian) if rules.smoothing > 0 else 0
+    value = leaf_value(
+        rules, gradient * parent.gradient_unit, hessian * parent.hessian_unit, l2, rows, parent.output
+    )
+    return clipped(value, parent.lower, parent.upper)
+
+
+@helper
+def split_gain(rules: Any, parent: Parent, gradient: int, hessian: int, l2: float, monotone: int) -> Any:
+    """Of the split whose left side has these sums."""
+    right_gradient, right_hessian = parent.gradient - gradient, parent.hessian - hessian
+    left_value = side_value(rules, parent, gradient, hessian, l2)
+    right_value = side_value(rules, parent, right_gradient, right_hessian, l2)
+    if monotone * (right_value - left_value) < 0:
+        return NO_GAIN
+    gradient_unit, hessian_unit = parent.gradient_unit, parent.hessian_unit
+    left = _leaf_score(rules, gradient * gradient_unit, hessian * hessian_unit, l2, left_value)
+    right = _leaf_score(rules, right_gradient * gradient_unit, right_hessian * hessian_unit, l2, right_value)
+    return left + right - parent.score
+
+
+@helper
+def merit_terms(rules: Any, parent: Parent) -> tuple[float, np.float32, np.float32]:
+    inverse_total = 1 / (parent.hessian * parent.hessian_unit + 2 * rules.l2)
+    return (
+        inverse_total,
+        np.float32(parent.hessian_unit * inverse_total),
+        np.float32(rules.l2 * inverse_total),
+    )
+
+
+@helper
+def merit(terms: Any, left_gradient: Any, left_hessian: Any, right_gradient: Any, right_hessian: Any) -> Any:
+    """The float32 stand-in for the gain under plain rules, from float32 sums."""
+    a, b = left_hessian * terms[1] + terms[2], right_hessian * terms[1] + terms[2]
+    contrast = (left_gradient * b - right_gradient * a) * np.float32(2.0**-30)
+    return contrast * contrast / (a * b)
+
+
+@helper
+def gain_of_merit(rules: Any, parent: Parent, terms: Any, best_merit: float) -> Any:
+    unit = parent.gradient_unit * 2.0**30
+    return (best_merit * unit * unit - rules.l2 * parent.score) * terms[0]
+
+
+@helper
+def is_acceptable(rules: Any, parent: Parent, gain: float) -> bool:
+    return bool(gain - rules.min_gain > 1e-12 * abs(parent.score))
+
+
+@helper
+def ranked_gain(
+    rules: Any, scale: Any, feature: Any, penalties: np.ndarray, depth: int, gain: float
+) -> np.float32:
+    gain = (gain - rules.min_gain) * feature.gain_factor
+    if feature.monotone and depth < len(penalties):
+        gain *= penalties[depth]
+    return np.float32(clipped(gain * scale.gain_factor, 0.0, 1e38))
+
+
+@helper
+def _shuffled(key: np.uint64, ordinal: Any, count: int) -> Any:
+    bits = 1
+    while 1 << 2 * bits < count:
+        bits += 1
+    mask = (1 << bits) - 1
+    while True:
+        for turn in range(8):
+            low = ordinal & mask
+            ordinal = low << bits | (ordinal >> bits ^ int(np.int64(hash64(key, low * 8 + turn))) & mask)
+        if ordinal < count:
+            return ordinal
+
+
+@helper
+def may_use(rules: Any, limits: Any, nodes: np.ndarray, number: int, position: int) -> bool:
+    """`limits` are the features' ordinals and interaction groups, and the active and the allowed count."""
+    ordinals, interactions, active, allowed = limits
+    key = hash64(rules.node_features_key, nodes[number].path)
+    if allowed < active and _shuffled(key, np.int64(ordinals[position]), active) >= allowed:
+        return False
+    for word in range(interactions.shape[1]):
+        groups, above = interactions[position, word], nodes[number].parent
+        while above >= 0:
+            groups &= interactions[nodes[above].best.feature, word]
+            above = nodes[above].parent
+        if groups:
+            return True
+    return bool(interactions.shape[1] == 0)
+
+
+@helper
+def random_choice(rules: Any, node: Any, position: int, count: int) -> int:
+    return int(uniform(hash64(rules.extra_trees_key, node.path), position) * count)

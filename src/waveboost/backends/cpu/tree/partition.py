@@ -1,0 +1,140 @@
+"""Dividing nodes' rows between their children, and the passes over the rows once a tree is finished.
+
+A node's rows are a stretch of `orders[depth & 1]`, and its children's fill that stretch of the other order.
+Threads take blocks of rows as they come, so the order within a node varies; integer sums do not care.
+"""
+
+import numpy as np
+
+from waveboost.backends.cpu.runtime.compiler import collect, helper, share
+from waveboost.backends.cpu.runtime.intrinsics import fetch_and_add, this_call
+from waveboost.backends.cpu.runtime.spinning_pool import EVERY_PART, run_parts, take_ticket, team_kernel
+from waveboost.backends.cpu.tree.quantize import to_31_bits
+from waveboost.backends.cpu.tree.routes import BLOCK_ROWS, Table, copy_rows, divide
+from waveboost.backends.interface.records import BUILT
+
+LEAST_BLOCK_ROWS = 512
+
+
+@team_kernel
+def order_by_bag(
+    part: int, parts: int, board: np.ndarray, in_bag: np.ndarray, sums: np.ndarray, order: np.ndarray
+) -> None:
+    """List the rows in the bag first and the others last. `sums` are those that `quantize` left."""
+    if part == EVERY_PART:
+        return run_parts(board, parts, this_call())
+    begin, end = share(len(order), part, parts)
+    inside, outside = 0, begin
+    for other in range(parts):
+        inside += sums[other, 2] * (other < part)
+        outside += sums[other, 2] * (other >= part)
+    for row in range(np.uint64(begin), np.uint64(end)):
+        kept = len(in_bag) == 0 or in_bag[row] != 0
+        order[np.uint64(outside + (inside - outside) * kept)] = row
+        inside, outside = inside + kept, outside + 1 - kept
+    return None
+
+
+@helper
+def _place_children(nodes: np.ndarray, jobs: np.ndarray, listed: np.ndarray) -> int:
+    built_rows = 0
+    for job in range(len(jobs)):
+        parent = nodes[jobs[job]]
+        for side in range(2):
+            child = nodes[parent.left + side]
+            child.rows = child.own_rows = listed[2 * job + side]
+            child.list_edge = parent.list_edge + side * listed[2 * job]
+            built_rows += child.own_rows * (child.source == BUILT)
+    return built_rows
+
+
+@team_kernel
+def divide_rows(
+    part: int,
+    parts: int,
+    board: np.ndarray,
+    table: Table,
+    nodes: np.ndarray,
+    sets: np.ndarray,
+    jobs: np.ndarray,
+    job_rows: int,
+    orders: np.ndarray,
+    listed: np.ndarray,
+    scratch: np.ndarray,
+) -> int:
+    """Split the rows of each node in `jobs`, and count each child's in `listed`.
+
+    Returns the rows of the children whose histograms are to be built.
+    """
+    if part == EVERY_PART:
+        for child in range(2 * len(jobs)):
+            listed[child] = 0
+        run_parts(board, parts, this_call())
+        return _place_children(nodes, jobs, listed)
+    sides, task, ticket = scratch[part], 0, take_ticket(board)
+    block_rows = min(max(job_rows // parts, LEAST_BLOCK_ROWS), BLOCK_ROWS)
+    for job in range(len(jobs)):
+        node = nodes[jobs[job]]
+        start, end = node.list_edge, node.list_edge + node.own_rows
+        first_task, task = task, task + -(-node.own_rows // block_rows)
+        while ticket < task:
+            begin = start + (ticket - first_task) * block_rows
+            rows = orders[node.depth & 1, begin : min(begin + block_rows, end)]
+            left = divide(table, node.best, sets[jobs[job]], rows, sides)
+            right, order = len(rows) - left, orders[~node.depth & 1]
+            copy_rows(order[start + fetch_and_add(listed, 2 * job, left) :], sides[0, :left])
+            copy_rows(order[end - right - fetch_and_add(listed, 2 * job + 1, right) :], sides[1, :right])
+            ticket = take_ticket(board)
+    return 0
+
+
+@team_kernel
+def note_leaves(
+    part: int,
+    parts: int,
+    board: np.ndarray,
+    nodes: np.ndarray,
+    numbers: np.ndarray,
+    orders: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Give each row in the bag its leaf.
+
+    A node's rows are nearly in order, so the same share of every node keeps a thread to its own cache lines.
+    """
+    if part == EVERY_PART:
+        return run_parts(board, parts, this_call())
+    for number in range(len(nodes)):
+        node, leaf = nodes[number], ~numbers[number]
+        if node.left == 0:
+            begin, end = share(node.own_rows, part, parts)
+            for row in orders[node.depth & 1, node.list_edge + begin : node.list_edge + end]:
+                places[row] = leaf
+    return None
+
+
+@team_kernel
+def sum_leaves(
+    part: int,
+    parts: int,
+    board: np.ndarray,
+    pairs: np.ndarray,
+    places: np.ndarray,
+    scales: np.ndarray,
+    copies: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Each part's copy of the `sums` has a spare leaf after the others, for the rows out of the bag."""
+    if part == EVERY_PART:
+        run_parts(board, parts, this_call())
+        return collect(copies, sums)
+    begin, end = share(len(places), part, parts)
+    own, gradient_factor, hessian_factor = copies[part], scales[0].gradient_factor, scales[0].hessian_factor
+    for row in range(np.uint64(begin), np.uint64(end)):
+        first = 3 * min(np.uint32(places[row]), np.uint32(len(sums) // 3))
+        gradient = to_31_bits(pairs[row, 0], gradient_factor)
+        hessian = to_31_bits(pairs[row, 1], hessian_factor)
+        own[first] += gradient
+        own[first + 1] += hessian
+        own[first + 2] += 1
+    return None

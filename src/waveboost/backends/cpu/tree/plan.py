@@ -1,0 +1,282 @@
+"""Choosing each wave's splits, by replaying the best-first queue over the nodes known so far.
+
+The tree is the same whatever is chosen, so this need not choose as plan.cu does.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from waveboost.backends.cpu.math.hashing import hash64
+from waveboost.backends.cpu.runtime.compiler import helper, kernel
+from waveboost.backends.cpu.tree.formulas import clipped, leaf_value, parent_of, side_value
+from waveboost.backends.cpu.tree.histogram_pool import find_homes, has_histogram, mark_waiting, settle
+from waveboost.backends.interface.records import BUILT, NO_HISTOGRAM, SUBTRACTED
+
+_DEFERRAL = 0.9
+"""Nodes below this share of the last tree's weakest gain wait until the others are done."""
+_REACH = 2 / 3
+"""A wave takes this share of the unconfirmed pops at most, since their children often displace the rest."""
+
+
+@kernel
+def plant_root(
+    all_rules: np.ndarray, nodes: np.ndarray, sums: np.ndarray, path: np.uint64, slots: Any
+) -> int:
+    """Return its rows. `sums` are those that `quantize` left."""
+    root = nodes[0]
+    root.gradient = root.hessian = root.own_rows = root.left = 0
+    for part in range(len(sums)):
+        root.gradient += sums[part, 0]
+        root.hessian += sums[part, 1]
+        root.own_rows += sums[part, 2]
+    root.path, root.l2, root.output, root.lower, root.upper = path, all_rules[0].l2, 0.0, -1e300, 1e300
+    root.parent, root.source = -1, BUILT
+    root.rows = root.own_rows
+    settle(slots, 0, 0)
+    return int(root.own_rows)
+
+
+@helper
+def _key_of(node: Any) -> np.uint64:
+    """Of equal gains, the leftmost node is popped first."""
+    if node.best.gain <= 0:
+        return np.uint64(0)
+    gain_bits = np.uint64(np.float32(node.best.gain).view(np.uint32))
+    return gain_bits << np.uint64(33) | np.uint64(~node.position & (1 << 33) - 1)
+
+
+@helper
+def _adopt_children(nodes: np.ndarray, first_child: int, choices: Any) -> None:
+    """Give each new node the best of the threads' or ranks' candidates, and clear those."""
+    bests, best_sets, sets, keys = choices
+    for number in range(first_child, len(nodes)):
+        node, child, winner = nodes[number], number - first_child, 0
+        for other in range(1, len(bests)):
+            mine, theirs = bests[winner, child], bests[other, child]
+            if theirs.gain > mine.gain or (theirs.gain == mine.gain and theirs.feature < mine.feature):
+                winner = other
+        node.best = bests[winner, child]
+        for searcher in range(len(bests)):
+            bests[searcher, child].gain = 0
+        for word in range(sets.shape[1]):
+            sets[number, word] = best_sets[winner, child, word]
+        if number and node.source != NO_HISTOGRAM:
+            parent = nodes[node.parent]
+            node.position = parent.position + (parent.rows - node.rows) * (child & 1)
+        keys[0, number] = _key_of(node)
+        keys[1, number] = min(keys[0, number], keys[1, node.parent]) if number else keys[0, number]
+
+
+@kernel
+def adopt_children(nodes: np.ndarray, first_child: int, choices: Any) -> None:
+    """`choices` are the candidates and their category sets, the nodes' sets, and their keys and floors."""
+    _adopt_children(nodes, first_child, choices)
+
+
+@helper
+def _push(heap: np.ndarray, size: int, keys: np.ndarray, number: int) -> int:
+    if keys[number] == 0:
+        return size
+    at = size
+    while at and keys[heap[(at - 1) >> 1]] < keys[number]:
+        heap[at], at = heap[(at - 1) >> 1], (at - 1) >> 1
+    heap[at] = number
+    return size + 1
+
+
+@helper
+def _pop(heap: np.ndarray, size: int, keys: np.ndarray) -> Any:
+    top, moved, at = heap[0], heap[size - 1], 0
+    while 2 * at + 1 < size - 1:
+        below = 2 * at + 1
+        below += below + 1 < size - 1 and keys[heap[below + 1]] > keys[heap[below]]
+        if keys[heap[below]] <= keys[moved]:
+            break
+        heap[at], at = heap[below], below
+    heap[at] = moved
+    return top
+
+
+@helper
+def _replay(nodes: np.ndarray, keys: np.ndarray, pops: np.ndarray, heap: np.ndarray) -> tuple[int, bool]:
+    """Fill `pops` as far as the queue lasts. Return their number, and whether a split was left over."""
+    size, count = _push(heap, 0, keys, 0), 0
+    while size and count < len(pops):
+        pops[count] = number = _pop(heap, size, keys)
+        size, count = size - 1, count + 1
+        if nodes[number].left:
+            size = _push(heap, size, keys, nodes[number].left)
+            size = _push(heap, size, keys, nodes[number].left + 1)
+    return count, size > 0
+
+
+@helper
+def _choose_wave(
+    rules: Any,
+    nodes: np.ndarray,
+    floors: np.ndarray,
+    pops: np.ndarray,
+    promising: float,
+    jobs: np.ndarray,
+) -> int:
+    """The popped nodes not yet expanded, in order. Those below the `promising` gain wait for the others."""
+    count, allowed, least, reach = 0, 0, np.uint64(0), len(pops)
+    bar = np.uint64(np.float32(promising).view(np.uint32)) << np.uint64(33)
+    for confirmed in range(len(pops)):
+        number = pops[confirmed]
+        if nodes[number].left:
+            continue
+        if count == 0:
+            # An expansion stays in reserve for each unconfirmed pop, which caps them at 3 * max_splits.
+            allowed = min(rules.max_jobs, max(1, 2 * rules.max_splits + confirmed - len(nodes) // 2))
+            least = bar if floors[number] >= bar else least
+            if rules.max_splits < (1 << min(rules.max_depth, 20)) - 1:  # Else nothing is ever displaced.
+                reach = confirmed + int(_REACH * (rules.max_splits - confirmed)) + 1
+        if count < allowed and floors[number] >= least and confirmed <= reach:
+            jobs[count], count = number, count + 1
+    return count
+
+
+@helper
+def _make_children(rules: Any, scale: Any, feature: Any, nodes: np.ndarray, number: int, lists: int) -> None:
+    node = nodes[number]
+    parent, best = parent_of(rules, scale, node, False), node.best
+    grouped = feature.category_slot >= 0 and feature.bins > rules.max_one_hot_bins
+    smaller = best.left_hessian > node.hessian - best.left_hessian
+    node.output = parent.output
+    for side in range(2):
+        child = nodes[node.left + side]
+        child.gradient = node.gradient - best.left_gradient if side else best.left_gradient
+        child.hessian = node.hessian - best.left_hessian if side else best.left_hessian
+        child.parent_rows, child.path = node.rows, hash64(node.path, side)
+        child.l2 = rules.l2 + rules.category_l2 if grouped else rules.l2
+        child.output = side_value(rules, parent, child.gradient, child.hessian, child.l2)
+        child.lower, child.upper = node.lower, node.upper
+        child.parent, child.depth, child.left = number, node.depth + 1, 0
+        child.source = NO_HISTOGRAM if lists == 0 else BUILT if lists == 2 or side == smaller else SUBTRACTED
+        child.position = node.position + side * (node.rows - 1)
+    left, right = nodes[node.left], nodes[node.left + 1]
+    if feature.monotone > 0:
+        left.upper = right.lower = (left.output + right.output) / 2
+    if feature.monotone < 0:
+        left.lower = right.upper = (left.output + right.output) / 2
+
+
+@helper
+def _expand(
+    rules: Any,
+    scale: Any,
+    features: np.ndarray,
+    nodes: np.ndarray,
+    jobs: np.ndarray,
+    built: np.ndarray,
+    slots: Any,
+) -> tuple[int, int]:
+    """Make the jobs' children at the end of `nodes`. Return how many `built` lists, and the jobs' rows."""
+    count = rows = 0
+    for job in range(len(jobs)):
+        node = nodes[jobs[job]]
+        node.left = len(nodes) - 2 * (len(jobs) - job)
+        # The smaller child's histogram is built, or both if the parent's was overwritten.
+        lists = 0 if node.depth + 1 >= rules.max_depth else 1 if has_histogram(slots, jobs[job]) else 2
+        _make_children(rules, scale, features[node.best.feature], nodes, jobs[job], lists)
+        rows += node.own_rows
+        for child in range(node.left, node.left + 2):
+            if nodes[child].source == BUILT:
+                built[count], count = child, count + 1
+            if nodes[child].source == SUBTRACTED:  # In place, which halves the memory that a tree touches.
+                settle(slots, child, slots[0][jobs[job]])
+    find_homes(slots, built[:count])
+    return count, rows
+
+
+@kernel
+def plan_wave(
+    all_rules: np.ndarray,
+    scales: np.ndarray,
+    features: np.ndarray,
+    nodes: np.ndarray,
+    first_child: int,
+    known: int,
+    cutoff: float,
+    choices: Any,
+    lists: Any,
+    slots: Any,
+) -> tuple[int, int, int, int, float]:
+    """Expand some of the first `known` nodes. `cutoff` is the gain at which the last tree ran out of leaves.
+
+    Returns how many pops, jobs and built nodes `lists` hold, the jobs' rows, and the cutoff from now on.
+    """
+    (pops, heap, jobs, built), keys, rules, scale = lists, choices[3], all_rules[0], scales[0]
+    _adopt_children(nodes[:known], first_child, choices)
+    pop_count, limited = _replay(nodes, keys[0], pops, heap)
+    promising = min(cutoff * _DEFERRAL * scale.gain_factor, 1e38)
+    job_count = _choose_wave(rules, nodes[:known], keys[1], pops[:pop_count], promising, jobs)
+    mark_waiting(slots, nodes, pops[:pop_count])
+    grown = nodes[: known + 2 * job_count]
+    built_count, rows = _expand(rules, scale, features, grown, jobs[:job_count], built, slots)
+    if job_count == 0:
+        cutoff = np.inf if limited else 0.0
+        for number in pops[:pop_count]:
+            cutoff = min(cutoff, nodes[number].best.gain / scale.gain_factor)
+    return pop_count, job_count, built_count, rows, cutoff
+
+
+@kernel
+def prune(
+    all_rules: np.ndarray,
+    scales: np.ndarray,
+    nodes: np.ndarray,
+    floors: np.ndarray,
+    pops: np.ndarray,
+    numbers: np.ndarray,
+    splits: np.ndarray,
+    leaf_nodes: np.ndarray,
+) -> None:
+    """Keep the popped nodes, and number them and the leaves. A node below a leaf gets that leaf's number."""
+    for number in range(len(nodes)):
+        numbers[number] = -1
+    for split in range(len(pops)):
+        numbers[pops[split]] = split
+    leaves = 0
+    for number in range(len(nodes)):
+        if numbers[number] < 0 and number and numbers[nodes[number].parent] < 0:
+            numbers[number] = numbers[nodes[number].parent]
+        elif numbers[number] < 0:
+            numbers[number], leaf_nodes[leaves], leaves = ~leaves, number, leaves + 1
+    for number in pops:
+        node, split = nodes[number], splits[numbers[number]]
+        split.feature, split.threshold, split.default_left = (
+            node.best.feature,
+            node.best.threshold,
+            node.best.default_left,
+        )
+        split.left, split.right, split.depth = numbers[node.left], numbers[node.left + 1], node.depth
+        split.floor, split.position, split.rows = floors[number], node.position, node.rows
+        split.gain = node.best.gain / scales[0].gain_factor + all_rules[0].min_gain
+        split.output, split.weight = node.output, node.hessian * scales[0].hessian_unit
+
+
+@kernel
+def set_leaf_values(
+    all_rules: np.ndarray,
+    scales: np.ndarray,
+    nodes: np.ndarray,
+    leaf_nodes: np.ndarray,
+    sums: np.ndarray,
+    values: np.ndarray,
+    leaves: np.ndarray,
+) -> None:
+    """From 31-bit sums, whatever the histograms held."""
+    for leaf in range(len(leaf_nodes)):
+        node, rows = nodes[leaf_nodes[leaf]], sums[leaf, 2]
+        gradient = sums[leaf, 0] / np.float64(scales[0].gradient_factor)
+        hessian = sums[leaf, 1] / np.float64(scales[0].hessian_factor)
+        value = (
+            leaf_value(all_rules[0], gradient, hessian, node.l2, rows, nodes[node.parent].output)
+            if node.depth
+            else 0.0
+        )
+        values[leaf] = clipped(value, node.lower, node.upper)
+        leaves[leaf].position, leaves[leaf].rows, leaves[leaf].weight = node.position, rows, hessian

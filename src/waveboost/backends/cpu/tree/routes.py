@@ -1,0 +1,93 @@
+"""Which way a row turns at a split. Twin of routes.cuh."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from waveboost.backends.cpu.runtime.compiler import helper
+from waveboost.structs.rows import BinnedRows
+
+Table: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""Features, byte columns, short columns, and the three arrays of sparse rows, which are otherwise empty."""
+BLOCK_ROWS = 8192
+"""The most rows that `divide` takes."""
+
+
+def table_of(rows: BinnedRows, features: np.ndarray) -> Table:
+    sparse = np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.uint16)
+    if rows.sparse is not None:
+        sparse = rows.sparse.row_starts, rows.sparse.features, rows.sparse.bins
+    return features, rows.byte_columns, rows.short_columns, *sparse
+
+
+def new_scratch(threads: int) -> np.ndarray:
+    """For each thread, the `sides` of `divide`."""
+    return np.empty((threads, 3, BLOCK_ROWS), np.uint32)
+
+
+@helper
+def _sparse_bin(table: Table, position: int, row: int) -> Any:
+    features, _, _, row_starts, entry_features, entry_bins = table
+    low, high = row_starts[row], row_starts[row + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if entry_features[middle] == position:
+            return entry_bins[middle]
+        if entry_features[middle] < position:
+            low = middle + 1
+        else:
+            high = middle
+    return features[position].zero_bin
+
+
+@helper
+def _read_bins(table: Table, position: int, rows: np.ndarray, bins: np.ndarray) -> None:
+    feature = table[0][position]
+    if len(table[3]):
+        for at in range(len(rows)):
+            bins[at] = _sparse_bin(table, position, rows[at])
+    elif feature.bins > 256:
+        shorts = table[2][feature.column]
+        for at in range(len(rows)):
+            bins[at] = shorts[rows[at]]
+    else:
+        column = table[1][feature.column]
+        for at in range(len(rows)):
+            bins[at] = column[rows[at]]
+
+
+@helper
+def _turn_bins(feature: Any, split: Any, members: np.ndarray, bins: np.ndarray) -> None:
+    """Replace each bin with 1 if it goes right, and else 0."""
+    if feature.category_slot >= 0:
+        for at in range(len(bins)):
+            bins[at] = ~members[np.uint32(bins[at] >> 5)] >> (bins[at] & 31) & 1
+        return
+    threshold, missing_bin, missing_turn = split.threshold, feature.missing_bin, split.default_left == 0
+    for at in range(len(bins)):
+        found = np.int32(bins[at])
+        bins[at] = missing_turn if found == missing_bin else found > threshold
+
+
+@helper
+def divide(table: Table, split: Any, members: np.ndarray, rows: np.ndarray, sides: np.ndarray) -> int:
+    """List the rows that go left in `sides[0]` and the others in `sides[1]`. Return how many go left.
+
+    `split` is a `Candidate` or a `Split`, and `members` its set of categories. Nothing branches on a row's
+    side, which no processor could predict.
+    """
+    turns = sides[2, : len(rows)]
+    _read_bins(table, split.feature, rows, turns)
+    _turn_bins(table[0][split.feature], split, members, turns)
+    rights = np.uint64(0)
+    for at in range(np.uint64(len(rows))):
+        row, turn = rows[at], turns[at]
+        sides[0, at - rights] = sides[1, rights] = row
+        rights += turn
+    return len(rows) - int(np.int64(rights))
+
+
+@helper
+def copy_rows(target: np.ndarray, source: np.ndarray) -> None:
+    for at in range(len(source)):
+        target[at] = source[at]

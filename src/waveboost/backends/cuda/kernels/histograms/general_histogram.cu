@@ -1,0 +1,113 @@
+// Histograms of what packed rows cannot hold: features of over 256 bins, and sparse rows.
+#include "histograms/spans.cuh"
+
+constexpr int THREADS = 512;
+
+// ---- Any feature, from its column.
+
+INLINE Cell cell_of_row(const Workspace& space, uint2 entry, bool wide) {
+  Cell cell = {gradient_in(entry.y), hessian_in(entry.y)};
+  if (!wide) return cell;
+  u32 low = space.low_planes[entry.x];
+  return {cell.gradient * 65536 + gradient_in(low), cell.hessian * 65536 + hessian_in(low)};
+}
+
+template <bool ROOT>
+INLINE void build_from_column(const Workspace& space, int feature, int shared_bins) {
+  extern __shared__ __align__(16) u32 sums[];
+  const int first_cell = space.first_cells[feature], bins = space.table.features[feature].bins;
+  await_inputs();
+  if (first_cell < 0) return;
+  const i64 start = space.table.features[feature].column * space.table.stride;
+  const bool wide = space.state->scale.wide;
+  auto bin_of = [&](u32 row) -> int {
+    return bins > 256 ? __ldg(space.table.short_columns + start + row)
+                      : __ldg(space.table.byte_columns + start + row);
+  };
+  auto through_shared_memory = [&](Span span, bool low_plane) {
+    __syncthreads();
+#pragma unroll 4
+    for (u32 at = span.begin + threadIdx.x; at < span.end; at += THREADS) {
+      uint2 entry = entry_at<ROOT>(space, span, at);
+      u32 plane = low_plane ? space.low_planes[entry.x] : entry.y, bin = bin_of(entry.x);
+      atomicAdd(sums + bin, gradient_in(plane));
+      atomicAdd(sums + bins + bin, hessian_in(plane));
+    }
+    __syncthreads();
+    i64 weight = wide && !low_plane ? 65536 : 1;
+    for (int bin = threadIdx.x; bin < bins; bin += THREADS) {
+      Cell cell = {(int)sums[bin] * weight, (int)sums[bins + bin] * weight};
+      sums[bin] = sums[bins + bin] = 0;
+      if (cell.gradient | cell.hessian) span.home.of(space).add(first_cell + bin, cell);
+    }
+  };
+  const Hand hand = deal<ROOT>(space, 2 * THREADS, sums, 2 * shared_bins);
+  for_each_span<ROOT>(space, hand, 2 * THREADS, [&](Span span) {
+    if (bins <= shared_bins && span.end - span.begin > bins) {
+      for (int low_plane = 0; low_plane <= wide; low_plane++) through_shared_memory(span, low_plane);
+      return;
+    }
+    for (u32 at = span.begin + threadIdx.x; at < span.end; at += THREADS) {
+      uint2 entry = entry_at<ROOT>(space, span, at);
+      span.home.of(space).add(first_cell + bin_of(entry.x), cell_of_row(space, entry, wide));
+    }
+  });
+}
+
+KERNEL __launch_bounds__(THREADS) root_from_columns(Workspace space, const int* features, int shared_bins) {
+  build_from_column<true>(of_this_tree(space), features[blockIdx.x], shared_bins);
+}
+
+KERNEL __launch_bounds__(THREADS)
+    children_from_columns(Workspace space, const int* features, int shared_bins) {
+  build_from_column<false>(of_this_tree(space), features[blockIdx.x], shared_bins);
+}
+
+// ---- Sparse rows, a warp to a row.
+
+template <bool ROOT>
+INLINE void build_from_sparse_rows(const Workspace& space) {
+  __shared__ Hand scratch;
+  const Table& table = space.table;
+  const Hand hand = deal<ROOT>(space, THREADS / 32, (u32*)&scratch, 0);
+  const bool wide = space.state->scale.wide;
+  for_each_span<ROOT>(space, hand, THREADS / 32, [&](Span span) {
+    for (u32 at = span.begin + warp_index(); at < span.end; at += THREADS / 32) {
+      uint2 listed = entry_at<ROOT>(space, span, at);
+      Cell cell = cell_of_row(space, listed, wide);
+      for (i64 entry = table.row_starts[listed.x] + lane_index(); entry < table.row_starts[listed.x + 1];
+           entry += 32) {
+        int first_cell = space.first_cells[table.entry_features[entry]];
+        if (first_cell >= 0) span.home.of(space).add(first_cell + table.entry_bins[entry], cell);
+      }
+    }
+  });
+}
+
+KERNEL __launch_bounds__(THREADS) root_from_sparse_rows(Workspace space) {
+  build_from_sparse_rows<true>(of_this_tree(space));
+}
+KERNEL __launch_bounds__(THREADS) children_from_sparse_rows(Workspace space) {
+  build_from_sparse_rows<false>(of_this_tree(space));
+}
+
+// Sparse rows leave out each feature's zero bin, which gets what the other bins lack of the node's sums.
+KERNEL fill_zero_bins(Workspace space) {
+  await_inputs();
+  space = of_this_tree(space);
+  const State& state = *space.state;
+  if (state.finished) return;
+  const int numeric = space.round->numeric_count, features = numeric + space.round->categorical_count;
+  for (i64 item = grid_thread() / 32; item < (i64)state.lists * features; item += grid_threads() / 32) {
+    int child = space.built[item / features], index = item % features;
+    int feature = index < numeric ? space.numeric[index] : space.categorical[index - numeric];
+    const Node& node = space.nodes[state.nodes - state.children + child];
+    const Histogram histogram = built_histogram(space, child);
+    int first_cell = space.first_cells[feature];
+    Cell others = {0, 0};
+    for (int bin = lane_index(); bin < space.table.features[feature].bins; bin += 32)
+      others = others + histogram.load(first_cell + bin);
+    Cell rest = {node.gradient - warp_sum(others.gradient), node.hessian - warp_sum(others.hessian)};
+    if (lane_index() == 0) histogram.store(first_cell + space.table.features[feature].zero_bin, rest);
+  }
+}

@@ -1,0 +1,174 @@
+// The passes over the rows once a tree is finished.
+#include "tree/children.cuh"
+#include "rows/delivery.cuh"
+
+constexpr int THREADS = 512;
+constexpr int ROWS_IN_FLIGHT = 4;
+constexpr int LEAF_WORDS = 5;  // both halves of the gradient and of the hessian, and the rows
+
+// A block's sums for each leaf, in several copies so that lanes seldom meet. Without copies, sums go straight
+// to global memory.
+struct LeafSums {
+  i64* totals;
+  u32* words;
+  int copies;
+
+  INLINE void add(int leaf, int gradient, int hessian) const {
+    if (!copies) {
+      atomic_add(totals + 3 * leaf, gradient);
+      atomic_add(totals + 3 * leaf + 1, hessian);
+      atomic_add(totals + 3 * leaf + 2, 1);
+      return;
+    }
+    u32* own = words + leaf * LEAF_WORDS * copies + (lane_index() & copies - 1);
+    atomicAdd(own, high_half(gradient));
+    atomicAdd(own + copies, low_half(gradient));
+    atomicAdd(own + 2 * copies, high_half(hessian));
+    atomicAdd(own + 3 * copies, low_half(hessian));
+    atomicAdd(own + 4 * copies, 1);
+  }
+
+  INLINE void flush(int leaves) const {
+    for (int at = threadIdx.x; copies && at < 3 * leaves; at += THREADS) {
+      const int* own = (int*)words + (at / 3 * LEAF_WORDS + at % 3 * 2) * copies;
+      i64 sum = 0;
+      for (int turn = 0; turn < copies; turn++) {
+        int copy = (turn + threadIdx.x) & copies - 1;
+        sum += at % 3 == 2 ? own[copy] : own[copy] * 65536ll + own[copies + copy];
+      }
+      if (sum) atomic_add(totals + at, sum);
+    }
+  }
+};
+
+template <typename Place, bool SIMPLE>
+INLINE void sum_rows(const Workspace& space, const LeafSums& sums, uint2* routes, u16* shared_jobs,
+                     u32 block_rows) {
+  const float2* gradients = space.round->gradients + blockIdx.z * space.table.rows;
+  const float gradient_factor = space.state->scale.gradient_factor,
+              hessian_factor = space.state->scale.hessian_factor;
+  const u32 end = min((i64)(blockIdx.x + 1) * block_rows, space.table.rows);
+  const u32 padding = space.node_capacity - 1;
+  Place* places = (Place*)space.places;
+  u32 first = blockIdx.x * block_rows + threadIdx.x, coming[ROWS_IN_FLIGHT];
+  auto fetch_places = [&](u32 from) {
+#pragma unroll
+    for (int k = 0; k < ROWS_IN_FLIGHT; k++)
+      coming[k] = from + k * THREADS < end ? places[from + k * THREADS] : padding;
+  };
+  fetch_places(first);
+  const int first_number = space.numbers[min(threadIdx.x, padding)];
+  const Router<Place, SIMPLE> router(space, routes, shared_jobs);
+  i16* shared_numbers = (i16*)shared_jobs + space.node_capacity;
+  for (int node = threadIdx.x; sizeof(Place) == 2 && node < space.state->nodes; node += THREADS)
+    shared_numbers[node] = node < THREADS ? first_number : space.numbers[node];
+  __syncthreads();
+
+  for (; first < end; first += ROWS_IN_FLIGHT * THREADS) {
+    u32 held[ROWS_IN_FLIGHT];
+    float2 pairs[ROWS_IN_FLIGHT];
+    u32 jobs[ROWS_IN_FLIGHT], bins[ROWS_IN_FLIGHT];
+#pragma unroll
+    for (int k = 0; k < ROWS_IN_FLIGHT; k++) {
+      held[k] = coming[k];
+      jobs[k] = router.job_of(held[k]);
+      bins[k] = router.bin_of(jobs[k], first + k * THREADS);
+      pairs[k] = __ldg(gradients + min(first + k * THREADS, end - 1));
+    }
+    fetch_places(first + ROWS_IN_FLIGHT * THREADS);
+#pragma unroll
+    for (int k = 0; k < ROWS_IN_FLIGHT; k++) {
+      if (first + k * THREADS >= end) break;
+      u32 side = router.side_of(routes[jobs[k]], bins[k]);
+      int node = jobs[k] == NO_JOB ? held[k] & ~OUT_OF_BAG<Place> : router.first_child + 2 * jobs[k] + side;
+      int leaf = ~(sizeof(Place) == 2 ? shared_numbers[node] : space.numbers[node]);
+      places[first + k * THREADS] = held[k] & OUT_OF_BAG<Place> | leaf;
+      if (held[k] < OUT_OF_BAG<Place>)
+        sums.add(leaf, to_31_bits(pairs[k].x, gradient_factor), to_31_bits(pairs[k].y, hessian_factor));
+    }
+  }
+}
+
+// Routes the last wave, gives each row its leaf, and sums the leaves. A block takes at most MAX_INT_ROWS
+// rows, and the last takes none but makes the wave's nodes. Shared memory holds two 16-bit numbers for each
+// node if places are short, then the copies of the sums.
+KERNEL __launch_bounds__(THREADS, 2) sum_leaves(Workspace space, int block_rows, int copies) {
+  __shared__ __align__(16) uint2 routes[MAX_JOBS + 1];
+  extern __shared__ __align__(16) u16 shared_jobs[];
+  space = of_this_tree(space);
+  if (blockIdx.x == gridDim.x - 1) {
+    await_inputs();
+    return make_children(space, uniform_warp_index(), THREADS / 32);
+  }
+  u32* words = (u32*)shared_jobs + (space.node_capacity <= SHORT_PLACES ? space.node_capacity : 0);
+  const int leaves = space.rules.max_splits + 1;
+  for (int at = threadIdx.x; at < leaves * LEAF_WORDS * copies; at += THREADS) words[at] = 0;
+  await_inputs();
+  const LeafSums sums = {space.leaf_sums, words, copies};
+  if (is_simple(space)) sum_rows<u16, true>(space, sums, routes, shared_jobs, block_rows);
+  else if (space.node_capacity <= SHORT_PLACES)
+    sum_rows<u16, false>(space, sums, routes, shared_jobs, block_rows);
+  else sum_rows<u32, false>(space, sums, routes, shared_jobs, block_rows);
+  __syncthreads();
+  sums.flush(leaves);
+}
+
+// Adds a new tree to the training scores, by the leaves that the rows already hold.
+INLINE void add_leaf_values(const Workspace& space) {
+  const i64 rows = space.table.rows;
+  const double factor = space.round->shrinkage;
+  if (!space.round->scores) return;
+  double* scores = space.round->scores + blockIdx.z * rows;
+  for (i64 first = (i64)blockIdx.x * THREADS * ROWS_IN_FLIGHT + threadIdx.x; first < rows;
+       first += grid_threads() * ROWS_IN_FLIGHT) {
+    int leaves[ROWS_IN_FLIGHT];
+    double held[ROWS_IN_FLIGHT];
+#pragma unroll
+    for (int k = 0; k < ROWS_IN_FLIGHT; k++)
+      if (first + k * THREADS < rows) {
+        leaves[k] = leaf_at(space, first + k * THREADS);
+        held[k] = scores[first + k * THREADS];
+      }
+#pragma unroll
+    for (int k = 0; k < ROWS_IN_FLIGHT; k++)
+      if (first + k * THREADS < rows)
+        scores[first + k * THREADS] = updated(held[k], __ldg(space.grown.values + leaves[k]), {1, 0, factor});
+  }
+}
+
+KERNEL __launch_bounds__(THREADS) deliver_trees(Workspace space) {
+  space = of_this_tree(space);
+  await_inputs();
+  send_tree(space);
+  add_leaf_values(space);
+}
+
+KERNEL copy_leaves(Workspace space, int* leaves) {
+  for (i64 row = grid_thread(); row < space.table.rows; row += grid_threads())
+    leaves[row] = max(place_at(space, row), -1);
+}
+
+constexpr int STAGED_SPLITS = 2048;
+
+// Adds any tree to any set's scores, by walking it.
+KERNEL __launch_bounds__(THREADS)
+    add_tree(Table table, Grown tree, int splits, int set_words, double* scores, Update update) {
+  __shared__ uint4 staged[STAGED_SPLITS];
+  auto step_of = [&](int at) {
+    const Split& split = tree.splits[at];
+    uint2 route = route_of(table, split.feature, split.threshold, split.default_left, at);
+    return make_uint4(route.x, route.y, split.left, split.right);
+  };
+  for (int at = threadIdx.x; at < min(splits, STAGED_SPLITS); at += THREADS) staged[at] = step_of(at);
+  __syncthreads();
+  for (i64 row = grid_thread(); row < table.rows; row += grid_threads()) {
+    double score = scores[row];
+    int at = splits ? 0 : ~0;
+    while (at >= 0) {
+      uint4 step = at < STAGED_SPLITS ? staged[at] : step_of(at);
+      uint2 route = make_uint2(step.x, step.y);
+      at = goes_right(route, bin_at(table, route.x, row), tree.sets, set_words) ? step.w : step.z;
+    }
+    scores[row] = updated(score, tree.values[~at], update);
+  }
+}

@@ -1,0 +1,199 @@
+// The best set of categories of each categorical feature in each new node. A block takes one feature of one
+// node.
+#include "splits/search.cuh"
+
+constexpr int THREADS = 256;
+constexpr u64 NO_KEY = ~0ull;
+
+// One block's global memory, each array as long as the most bins of a feature.
+struct Scratch {
+  u64* keys;
+  u64* shortlist;
+  int* orders[2];  // the bins from each end of the order
+};
+
+struct Choice {
+  double gain;
+  int preference;  // of equal gains, the higher wins
+  Cell left;
+};
+
+// Sorts categories by gradient over smoothed hessian, then by bin.
+INLINE u64 sort_key(const Rules& rules, const Parent& parent, Cell cell, int bin) {
+  double weight = cell.hessian * parent.hessian_unit + rules.category_smoothing;
+  if (bin == 0 || estimated_rows(parent, cell.hessian) < rules.category_smoothing || !(weight > 0))
+    return NO_KEY;
+  u32 bits = __float_as_uint((float)(cell.gradient * parent.gradient_unit / weight) + 0.0f);  // -0 is 0
+  return (u64)(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | bin;
+}
+
+// Lists the `count` first bins from one end. The count-th of the threads' first keys bounds those, which
+// leaves a short list to rank.
+INLINE void order_end(const Scratch& scratch, int bins, int count, int end) {
+  __shared__ u64 firsts[THREADS], bound;
+  __shared__ int listed;
+  auto key_at = [&](int bin) {
+    return scratch.keys[bin] != NO_KEY && end ? ~scratch.keys[bin] : scratch.keys[bin];
+  };
+  u64 first = NO_KEY;
+  for (int bin = threadIdx.x; bin < bins; bin += THREADS) first = min(first, key_at(bin));
+  firsts[threadIdx.x] = first;
+  if (threadIdx.x == 0) {
+    bound = NO_KEY - 1;
+    listed = 0;
+  }
+  __syncthreads();
+  int rank = 0;
+  for (int other = 0; other < min(bins, THREADS); other++) rank += firsts[other] < first;
+  if (first != NO_KEY && rank == count - 1) bound = first;
+  __syncthreads();
+  for (int bin = threadIdx.x; bin < bins; bin += THREADS)
+    if (key_at(bin) <= bound) scratch.shortlist[atomicAdd(&listed, 1)] = key_at(bin);
+  __syncthreads();
+  for (int at = threadIdx.x; at < listed; at += THREADS) {
+    u64 key = scratch.shortlist[at];
+    rank = 0;
+    for (int other = 0; other < listed; other++) rank += scratch.shortlist[other] < key;
+    if (rank < count) scratch.orders[end][rank] = (u32)(end ? ~key : key);
+  }
+  __syncthreads();
+}
+
+INLINE void keep_better(Choice& best, const Choice& other) {
+  if (other.gain > best.gain || (other.gain == best.gain && other.preference > best.preference)) best = other;
+}
+
+// One warp grows the left set from one end. The preference is ~(end * count + the last position taken).
+INLINE Choice grow_from_end(const Rules& rules, const Parent& parent, const ChildCells& source,
+                            const int* order, int count, int end, int only) {
+  Choice best = {0, 0, {0, 0}};
+  Cell before = {0, 0};
+  i64 rows_before = 0, last_evaluated = 0;
+  bool stopped = false;
+  for (int first = 0; first < count && !stopped; first += 32) {
+    int at = first + lane_index();
+    Cell cell = at < count ? source.load(order[at]) : Cell{0, 0};
+    Cell left = before + Cell{warp_running_sum(cell.gradient), warp_running_sum(cell.hessian)};
+    i64 rows = rows_before + warp_running_sum(estimated_rows(parent, cell.hessian));
+    u32 enough = __ballot_sync(ALL_LANES,
+                               at < count && left.hessian >= parent.least_hessian && rows >= rules.min_rows);
+    u32 too_many =
+        __ballot_sync(ALL_LANES, parent.sums.hessian - left.hessian < parent.least_hessian ||
+                                     parent.rows - rows < max(rules.min_rows, rules.min_group_rows));
+    bool evaluated = false;
+    for (int lane = 0; lane < 32 && !stopped; lane++) {
+      i64 lane_rows = __shfl_sync(ALL_LANES, rows, lane);
+      if (!(enough >> lane & 1)) continue;
+      stopped = too_many >> lane & 1;
+      if (stopped || lane_rows - last_evaluated < rules.min_group_rows) continue;
+      last_evaluated = lane_rows;
+      evaluated |= lane == lane_index();
+    }
+    if (evaluated && (only < 0 || at == only))
+      keep_better(best, {split_gain(rules, parent, left, rules.l2 + rules.category_l2, 0),
+                         ~(end * count + at), left});
+    before = {__shfl_sync(ALL_LANES, left.gradient, 31), __shfl_sync(ALL_LANES, left.hessian, 31)};
+    rows_before = __shfl_sync(ALL_LANES, rows, 31);
+  }
+  return best;
+}
+
+// The preference is ~bin.
+INLINE Choice try_each_alone(const Rules& rules, const Parent& parent, const ChildCells& source, int bins,
+                             int only) {
+  Choice best = {0, 0, {0, 0}};
+  for (int bin = 1 + threadIdx.x; bin < bins; bin += THREADS) {
+    Cell left = source.load(bin);
+    i64 rows = estimated_rows(parent, left.hessian);
+    if (min(rows, parent.rows - rows) < rules.min_rows) continue;
+    if (min(left.hessian, parent.sums.hessian - left.hessian) >= parent.least_hessian &&
+        (only < 0 || bin == only + 1))
+      keep_better(best, {split_gain(rules, parent, left, rules.l2, 0), ~bin, left});
+  }
+  return best;
+}
+
+INLINE Choice best_of_block(Choice best) {
+  __shared__ Choice of_warp[THREADS / 32];
+  double top = warp_max(best.gain);
+  int preference = warp_max(best.gain == top ? best.preference : -0x7fffffff);
+  u32 holders = __ballot_sync(ALL_LANES, best.gain == top && best.preference == preference);
+  __syncthreads();
+  if (lane_index() == __ffs(holders) - 1) of_warp[warp_index()] = best;
+  __syncthreads();
+  for (int warp = 0; warp < THREADS / 32; warp++) keep_better(best, of_warp[warp]);
+  return best;
+}
+
+INLINE void search_feature(const Workspace& space, const Scratch& scratch, int id, int child, int position) {
+  __shared__ int sums[32];
+  const Rules& rules = space.rules;
+  const Node& node = space.nodes[id];
+  const Feature feature = space.table.features[position];
+  const ChildCells source = ChildCells(space, node, child).from(space.first_cells[position]);
+  const Parent parent = parent_of(rules, space.state->scale, node, rows_of_child(space, node, child), true);
+  const Exhausted exhausted(space, id);
+  if (!can_split(rules, parent)) return;
+  if (exhausted.inherited(position)) {
+    if (threadIdx.x == 0) exhausted.note(position, true);
+    return;
+  }
+
+  u32* set = candidate_set_of(space, child, feature.category_slot);
+  int own_kept = 0, kept;
+  __syncthreads();
+  for (int word = threadIdx.x; word < rules.set_words; word += THREADS) set[word] = 0;
+#pragma unroll 4
+  for (int bin = threadIdx.x; bin < feature.bins; bin += THREADS) {
+    Cell cell = source.load(bin);
+    u64 key = sort_key(rules, parent, cell, bin);
+    if (source.kept) source.own.store(bin, cell);
+    scratch.keys[bin] = key;
+    own_kept += key != NO_KEY;
+  }
+  block_sum_below(own_kept, sums, kept);
+
+  bool one_hot = feature.bins <= rules.max_one_hot_bins;
+  int count = one_hot ? feature.bins - 1 : min(rules.max_categories, (kept + 1) / 2);
+  int only = rules.extra_trees ? random_choice(rules, node, position, count) : -1;
+  Choice best = {0, 0, {0, 0}};
+  if (one_hot) {
+    best = try_each_alone(rules, parent, source, feature.bins, only);
+  } else {
+    order_end(scratch, feature.bins, count, 0);
+    order_end(scratch, feature.bins, count, 1);
+    int end = warp_index();
+    if (end < 2)
+      best =
+          grow_from_end(rules, parent, source, end ? scratch.orders[1] : scratch.orders[0], count, end, only);
+  }
+  best = best_of_block(best);
+  const bool acceptable = is_acceptable(rules, parent, best.gain);
+  if (threadIdx.x == 0) exhausted.note(position, !acceptable);
+  if (!acceptable || !may_use(space, id, position)) return;
+
+  int chosen = ~best.preference, size = one_hot ? 1 : chosen % count + 1;
+  for (int at = threadIdx.x; at < size; at += THREADS) {
+    int bin = one_hot ? chosen : (chosen < count ? scratch.orders[0] : scratch.orders[1])[at];
+    atomicOr(set + bin / 32, 1u << bin % 32);
+  }
+  float gain = ranked_gain(space, feature, node, best.gain, space.state->scale.gain_factor);
+  if (threadIdx.x == 0) propose(space, child, {best.left.gradient, best.left.hessian, gain, position, 0, 0});
+}
+
+// `memory` has three words a bin for each block.
+KERNEL __launch_bounds__(THREADS) search_categories(Workspace space, u64* memory) {
+  await_inputs();
+  space = of_this_tree(space);
+  const State& state = *space.state;
+  if (state.finished || !state.scale.finite) return;
+  const i64 bins = 32 * space.rules.set_words;
+  memory += ((i64)blockIdx.z * gridDim.x + blockIdx.x) * 3 * bins;
+  const Scratch scratch = {
+      memory, memory + bins, {(int*)(memory + 2 * bins), (int*)(memory + 2 * bins) + bins}};
+  for (int item = blockIdx.x; item < state.children * space.round->categorical_count; item += gridDim.x) {
+    int child = item % state.children, id = state.nodes - state.children + child;
+    if (space.nodes[id].source != NO_HISTOGRAM)
+      search_feature(space, scratch, id, child, space.categorical[item / state.children]);
+  }
+}

@@ -1,9 +1,0 @@
-// The plain threshold search, compiled for the usual fit: no feature has over 256 bins, and all thresholds
-// are tried.
-#include "thresholds.cuh"
-
-KERNEL __launch_bounds__(32 * WARPS, 4) search_thresholds(Workspace space) {
-  space.rules.l1 = space.rules.max_step = space.rules.smoothing = space.rules.extra_trees = 0;
-  search_features<float, true>(of_this_tree(space));
-  await_inputs();
-}

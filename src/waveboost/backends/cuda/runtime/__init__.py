@@ -1,0 +1,1 @@
+"""Finding GPUs, compiling and launching kernels, graphs and memory."""

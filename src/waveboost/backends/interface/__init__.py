@@ -1,0 +1,1 @@
+"""What a back end must provide: `Backend`, and one protocol for each family of operations."""

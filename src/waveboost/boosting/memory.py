@@ -1,0 +1,31 @@
+"""The least memory that a fit needs beside its bins, worked out before it allocates any.
+
+It leaves out what only some objectives and metrics take, so it refuses no fit that would have run.
+"""
+
+import numpy as np
+
+from waveboost.backends import Backend
+from waveboost.growth.spec import least_histogram_bytes, row_workspace_bytes
+from waveboost.parameters import Config
+from waveboost.structs.rows import BinLayout
+
+
+def validation_needs(config: Config, layout: BinLayout, rows: int, is_sparse: bool) -> dict[str, int]:
+    return {"validation scores": _doubles(config, rows)}
+
+
+def training_needs(
+    backend: Backend, config: Config, layout: BinLayout, rows: int, is_sparse: bool
+) -> dict[str, int]:
+    return {
+        "scores": _doubles(config, rows) * (2 if config.boosting == "rf" else 1),
+        "gradients": _doubles(config, rows),
+        "growing trees": row_workspace_bytes(config, layout, rows, is_sparse, backend),
+        "histograms": least_histogram_bytes(config, layout, rows),
+    }
+
+
+def _doubles(config: Config, rows: int) -> int:
+    """A score is a float64, and a gradient with its hessian is as large."""
+    return config.trees_per_round * rows * np.dtype(np.float64).itemsize

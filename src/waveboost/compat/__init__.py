@@ -1,0 +1,1 @@
+"""Other names for waveboost: `lightgbm`, and the module paths of earlier releases."""

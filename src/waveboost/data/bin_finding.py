@@ -1,0 +1,223 @@
+"""Placing the bins, from a sample of rows that is the same for any sharding, device and thread count."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from waveboost.backends import Backend
+from waveboost.collectives.base import Collective
+from waveboost.data.layout import BIN_PARAMETERS, Binning, least_balance
+from waveboost.errors import InputError
+from waveboost.parameters import Config
+from waveboost.structs.arrays import Array
+from waveboost.structs.bin_tables import EdgeRules, Summary
+from waveboost.structs.chunks import DenseChunk
+from waveboost.structs.rows import BinLayout, FeatureBins, Missing
+from waveboost.structs.schema import MAX_LEVELS, Schema
+from waveboost.tables.schema_inference import feature_positions, infer_schema
+from waveboost.tables.sources import Matrix, Selection, Source, pick
+from waveboost.tables.table import Table
+from waveboost.utils import log
+from waveboost.utils.randomness import Purpose, hashes, stream_key
+
+MAX_BINS = 65_535
+MAX_SAMPLE = 2**30
+_GATHERED_CELLS = 2**24
+_CATEGORY_COVERAGE = 0.99
+_DRAWS_AT_ONCE = 8192
+"""So few that the temporary arrays stay in the cache, and need no fresh pages."""
+
+_UNUSED_NUMBER = FeatureBins(np.array([np.inf]), None, Missing.NONE, 0.0, 0.0)
+_UNUSED_CATEGORY = FeatureBins(None, np.empty(0, np.int32), Missing.NONE, 0.0, 0.0)
+
+Segments = tuple[Array, np.ndarray]
+"""The sampled values of consecutive features in a back end's memory, and on the host where each starts."""
+
+
+def sample_rows(config: Config, row_counts: list[int], rank: int) -> Selection:
+    """One rank's part of the sample, in its own row numbers.
+
+    All ranks' rows are cut into equal stretches, and a hash picks one row of each. That takes time in
+    proportion to the sample, not to the table.
+    """
+    total, first = sum(row_counts), sum(row_counts[:rank])
+    count = min(config.bin_construct_sample_cnt, total)
+    if count > MAX_SAMPLE:
+        raise InputError(f"bin_construct_sample_cnt asks for {count:,} rows; the limit is {MAX_SAMPLE:,}.")
+    if count == total:
+        return range(row_counts[rank])
+    key, rows = stream_key(Purpose.BIN_SAMPLE, config.data_random_seed), np.empty(count, np.int64)
+    for start in range(0, count, _DRAWS_AT_ONCE):
+        steps = np.arange(start, min(start + _DRAWS_AT_ONCE, count) + 1)
+        bounds = steps * (total // count) + steps * (total % count) // count
+        offsets = hashes(key, bounds[:-1]) % np.diff(bounds).view(np.uint64)
+        rows[start : steps[-1]] = bounds[:-1] + offsets.view(np.int64) - first
+    return rows[rows.searchsorted(0) : rows.searchsorted(row_counts[rank])]
+
+
+def find_binning(
+    source: Source,
+    rows: Selection,
+    names: Iterable[Any] | None,
+    categorical: Iterable[Any] | None,
+    config: Config,
+    backend: Backend,
+    collective: Collective,
+) -> Binning:
+    row_counts = collective.gather(len(rows))
+    total = sum(row_counts)
+    if total == 0:
+        raise InputError("The data has no rows.")
+    schema, sample = _sample(
+        source, pick(rows, sample_rows(config, row_counts, collective.rank)), names, categorical, collective
+    )
+    features, balances = _place_bins(
+        sample, min(config.bin_construct_sample_cnt, total), config, backend, collective
+    )
+    for feature in np.flatnonzero(balances < least_balance(config, total)).tolist():
+        features[feature] = _UNUSED_NUMBER if features[feature].categories is None else _UNUSED_CATEGORY
+    parameters = {name: getattr(config, name) for name in BIN_PARAMETERS}
+    declared = None if categorical is None else feature_positions(categorical, schema.names, schema.columns)
+    return Binning(schema, BinLayout(tuple(features)), parameters, declared, tuple(row_counts), balances)
+
+
+def _sample(
+    source: Source,
+    rows: Selection,
+    names: Iterable[Any] | None,
+    categorical: Iterable[Any] | None,
+    collective: Collective,
+) -> tuple[Schema, Table]:
+    loaded, rows = source.loaded(rows)
+    schema = infer_schema(loaded, rows, collective, names, categorical)
+    if schema.feature_count == 0:
+        raise InputError("The data has no features.")
+    try:
+        return schema, Table.matched(loaded, schema).take(rows)
+    except InputError as error:  # Only another rank's columns can have given a schema that ours do not fit.
+        raise InputError(f"The columns of rank {collective.rank} differ from the others'. {error}") from None
+
+
+def _max_bins(config: Config, schema: Schema) -> np.ndarray:
+    given, count = config.max_bin_by_feature, schema.feature_count
+    if given and len(given) != count:
+        raise InputError(f"max_bin_by_feature has {len(given)} entries, but the data has {count} features.")
+    return np.array(given, np.int64) if given else np.full(count, config.max_bin, np.int64)
+
+
+def _place_bins(
+    sample: Table, sample_count: int, config: Config, backend: Backend, collective: Collective
+) -> tuple[list[FeatureBins], np.ndarray]:
+    """Each feature's bins, and its balance."""
+    operations = backend.operations("edges")
+    operations.prepare(backend)
+    max_bins, categorical = _max_bins(config, sample.schema), np.array(sample.schema.categorical, np.int64)
+    rules = EdgeRules(sample_count, config.min_data_in_bin, config.use_missing and not config.zero_as_missing)
+    features: list[FeatureBins] = []
+    balances = np.empty(len(max_bins), np.int64)
+    for values, starts in _segments(sample, sample_count, backend, collective):
+        first, last = len(features), len(features) + len(starts) - 1
+        operations.sort_segments(backend, values, starts)
+        # Room for the cuts on both sides, the two edges of zero and infinity.
+        room = np.minimum(max_bins[first:last], np.diff(starts) // rules.min_data_in_bin + 3)
+        edge_starts = np.concatenate([[0], np.cumsum(room)])
+        edges, summaries = operations.find_edges(
+            backend, values, starts, max_bins[first:last], edge_starts, rules
+        )
+        features += _numeric_bins(
+            edges, edge_starts, summaries, config.use_missing and config.zero_as_missing
+        )
+        balances[first:last] = summaries[:, Summary.BALANCE]
+        for feature in categorical[(first <= categorical) & (categorical < last)].tolist():
+            own = backend.download(values[starts[feature - first] : starts[feature - first + 1]])
+            _warn_of_doubtful_ids(own, sample.schema.names[feature])
+            features[feature], balances[feature] = _category_bins(own, int(max_bins[feature]), rules)
+    return features, balances
+
+
+def _numeric_bins(
+    edges: np.ndarray, edge_starts: np.ndarray, summaries: np.ndarray, zero_is_missing: bool
+) -> Iterator[FeatureBins]:
+    for start, (count, nans, _, lowest, highest) in zip(
+        edge_starts[:-1].tolist(), summaries.tolist(), strict=True
+    ):
+        # With only two bins, zero has no other side to move to.
+        missing = Missing.NAN if nans else Missing.ZERO if zero_is_missing and count != 2 else Missing.NONE
+        yield FeatureBins(edges[start : start + int(count)], None, missing, lowest, highest)
+
+
+def _warn_of_doubtful_ids(values: np.ndarray, name: str) -> None:
+    if np.any(values <= -1):
+        log.warning(f"Categorical feature {name!r} has negative values, which count as missing.")
+    if np.any(np.abs(values) > np.abs(np.trunc(values))):
+        log.warning(f"Categorical feature {name!r} has fractions, which are rounded toward zero.")
+
+
+def _category_bins(values: np.ndarray, max_bin: int, rules: EdgeRules) -> tuple[FeatureBins, int]:
+    """Admits the most frequent categories, until they both cover most of the sample and use up `max_bin`."""
+    codes = values[(values > -1) & (values < MAX_LEVELS)].astype(np.int32)
+    absent = len(values) - len(codes)
+    categories, counts = np.unique(np.append(codes, np.int32(0)), return_counts=True)
+    counts[0] += rules.sample_count - len(values) - 1  # Sparse zeros, less the one that was appended.
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    categories, counts = categories[order], counts[order]
+    covering = (
+        np.searchsorted(np.cumsum(counts), int((rules.sample_count - absent) * _CATEGORY_COVERAGE + 0.5)) + 1
+    )
+    filling = min(max_bin, len(counts) + (absent > 0)) - 1
+    frequent = max(2, int(np.count_nonzero(counts >= rules.min_data_in_bin)))
+    admitted = min(max(int(covering), filling), frequent, len(counts), MAX_BINS - 1)
+    if admitted == 0:
+        return _UNUSED_CATEGORY, -1
+    missing = Missing.NAN if absent or admitted < len(counts) else Missing.NONE
+    bins = FeatureBins(None, categories[:admitted], missing, float(categories.min()), float(categories.max()))
+    # Any set of categories may go left, so only a lone one can be judged in advance.
+    return bins, min(counts[0], rules.sample_count - counts[0]) if admitted == 1 else np.iinfo(np.int64).max
+
+
+def _segments(
+    sample: Table, sample_count: int, backend: Backend, collective: Collective
+) -> Iterator[Segments]:
+    """All ranks' sampled values, as many features at a time as fit."""
+    if any(collective.gather(sample.is_sparse and sample.row_count > 0)):
+        yield _sparse_segments(sample, backend, collective)
+        return
+    operations = backend.operations("edges")
+    if collective.size == 1:
+        # Sorting takes as much memory again.
+        cells = min(operations.SAMPLE_BYTES, backend.free_bytes() // 4) // sample.precision().itemsize
+    else:
+        cells = _GATHERED_CELLS
+    count, step = sample.schema.feature_count, max(1, cells // sample_count)
+    for first in range(0, count, step):
+        block = sample.select(range(first, min(first + step, count)))
+        block = block if collective.size == 1 else _gathered(block, collective)
+        columns = backend.empty((len(block.columns), sample_count), block.precision())
+        for chunk in block.chunks(backend, any_order=True):
+            assert isinstance(chunk, DenseChunk)
+            operations.copy_columns(backend, chunk.values, chunk.by_column, columns, chunk.first_row)
+        yield columns.reshape(-1), np.arange(len(columns) + 1) * sample_count
+
+
+def _gathered(block: Table, collective: Collective) -> Table:
+    own = np.empty(
+        (block.row_count, len(block.columns)), block.precision() if block.row_count else np.float32
+    )
+    if block.row_count:
+        block.fill(own, block.rows, range(own.shape[1]))
+    whole = np.concatenate(collective.gather(own))
+    return Table(Matrix(whole), block.schema, range(len(whole)), range(whole.shape[1]), {})
+
+
+def _sparse_segments(sample: Table, backend: Backend, collective: Collective) -> Segments:
+    import scipy.sparse
+
+    width = sample.schema.feature_count
+    parts = [
+        scipy.sparse.csr_array(entries[::-1], shape=(len(entries[0]) - 1, width))
+        for entries in collective.gather(sample.entries() if sample.row_count else None)
+        if entries is not None
+    ]
+    columns = (parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")).tocsc()
+    return backend.operations("staging").place(backend, columns.data), columns.indptr.astype(np.int64)

@@ -1,0 +1,80 @@
+"""Checking that the ranks' rows make one table, and giving a rank without rows the same kinds of field."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from waveboost.collectives.base import Collective
+from waveboost.errors import InputError
+from waveboost.parameters import Config
+from waveboost.structs.rows import Targets
+
+
+@dataclass(frozen=True)
+class _Entry:
+    count: int
+    has: dict[str, bool]
+    scores_per_row: int
+    has_some_weight: bool
+
+
+@dataclass(frozen=True)
+class Census:
+    targets: Targets
+    is_sparse: bool
+    first_row: int
+    total_rows: int
+
+
+def take_census(
+    targets: Targets, has_label: bool, is_sparse: bool, config: Config, collective: Collective
+) -> Census:
+    weights, scores = targets.weights, targets.start_scores
+    has = {
+        "a label": has_label,
+        "a weight": weights is not None,
+        "a group": targets.query_sizes is not None,
+        "an init_score": scores is not None,
+        "sparse data": is_sparse,
+    }
+    has_some_weight = weights is None or bool(weights[:1024].any() or weights.any())
+    entries = collective.gather(
+        _Entry(len(targets.labels), has, 0 if scores is None else len(scores), has_some_weight)
+    )
+    has = _common(entries, config)
+    if len(targets.labels) == 0:
+        targets = Targets(
+            np.empty(0, np.float32),
+            np.empty(0, np.float32) if has["a weight"] else None,
+            np.empty(0, np.int64) if has["a group"] else None,
+            np.empty((config.trees_per_round, 0)) if has["an init_score"] else None,
+        )
+    counts = [entry.count for entry in entries]
+    return Census(targets, has["sparse data"], sum(counts[: collective.rank]), sum(counts))
+
+
+def _common(entries: list[_Entry], config: Config) -> dict[str, bool]:
+    """What all ranks with rows have."""
+    with_rows = {rank: entry for rank, entry in enumerate(entries) if entry.count}
+    if not with_rows:
+        raise InputError("The data has no rows.")
+    first = min(with_rows)
+    has = with_rows[first].has
+    for rank, entry in with_rows.items():
+        for fact in has:
+            if entry.has[fact] != has[fact]:
+                haves, lacks = (first, rank) if has[fact] else (rank, first)
+                raise InputError(
+                    f"The Dataset of rank {haves} has {fact}, but that of rank {lacks} does not."
+                )
+        if entry.scores_per_row not in (0, config.trees_per_round):
+            where = f" of rank {rank}" if len(entries) > 1 else ""
+            raise InputError(
+                f"The init_score{where} has {entry.scores_per_row} values a row, but this model needs "
+                f"{config.trees_per_round}."
+            )
+    if not has["a label"] and config.objective != "custom":
+        raise InputError("The Dataset has no label. Pass label= to it, or call set_label.")
+    if not any(entry.has_some_weight for entry in with_rows.values()):
+        raise InputError("Every weight is zero. At least one must be positive.")
+    return has

@@ -1,0 +1,1 @@
+"""Predicting with a model, on the CPU or a GPU."""

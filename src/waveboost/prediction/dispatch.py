@@ -1,0 +1,194 @@
+"""Predicting for a table, on whichever device suits it. The bits are the same on all of them."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from waveboost.backends import Backend, open_backend
+from waveboost.errors import DeviceError
+from waveboost.model.forest import pack_forest
+from waveboost.model.model import Model
+from waveboost.model.quadrature import plan_explanation
+from waveboost.prediction.links import transform
+from waveboost.structs.arrays import Array
+from waveboost.structs.chunks import Chunk
+from waveboost.tables.table import Table
+
+CHUNK_RESULTS = 2**24
+"""The most numbers that one chunk of rows may give."""
+
+_GPU_WORTHY_WALKS = 50_000_000
+"""Rows times trees. Below this, `auto` leaves a host table to the CPU: opening a GPU would take longer."""
+_WALKS_AN_EXPLANATION = 100
+
+
+def predict(
+    model: Model,
+    table: Table,
+    output: str = "value",
+    device_type: str = "cpu",
+    gpu: int = 0,
+    threads: int = 0,
+    like: Any = None,
+) -> Any:
+    """The `value`, `raw` score, `leaf` or `contribution` of every row, in LightGBM's shapes.
+
+    A table on a GPU is predicted there, and the result stays. `like` is the data that the table was made
+    from: a PyTorch tensor on a GPU gets a tensor back, and sparse data gets contributions in its own format.
+    """
+    on_cpu = table.device is None and not _goes_to_gpu(model, table, output, device_type, gpu)
+    # The short way matters to a server, for which the Python around one row outlasts its trees.
+    if on_cpu and (chunk := table.ready_chunk()):
+        return _shaped(model, output, _computation(model, output, _cpu(threads), model.cache)(chunk))
+
+    if output == "contribution" and table.is_sparse:
+        run = partial(_sparse_contributions, model, table, getattr(like, "format", None) == "csc")
+    else:
+        run = partial(_fill, model, table, output, _empty_results(model, table, output))
+    if on_cpu:
+        return run(_cpu(threads), model.cache)
+
+    gpu = gpu if table.device is None else table.device
+    # A forked child must not touch its parent's stream or lock.
+    key = "gpu", gpu, os.getpid()
+    residence = model.cache.get(key) or model.cache.setdefault(key, _Residence(gpu))
+    # Scores are small and quick, so the next call reuses their memory instead of allocating.
+    with residence.entered(keep_memory=table.on_gpu and output in ("value", "raw")):
+        results = run(residence.backend, residence.prepared)
+    if table.on_gpu and isinstance(like, getattr(sys.modules.get("torch"), "Tensor", ())):
+        with results.device:
+            return sys.modules["torch"].from_dlpack(results)
+    return results
+
+
+@lru_cache(maxsize=8)
+def _cpu(threads: int) -> Backend:
+    return open_backend("cpu", threads=threads)
+
+
+def _goes_to_gpu(model: Model, table: Table, output: str, device_type: str, gpu: int) -> bool:
+    walks = table.row_count * len(model.trees) * (_WALKS_AN_EXPLANATION if output == "contribution" else 1)
+    if device_type != "auto" or walks < _GPU_WORTHY_WALKS:
+        return device_type == "cuda"
+    from waveboost.backends.cuda.runtime import discovery
+
+    return discovery.gpu_is_usable(gpu)
+
+
+class _Residence:
+    """What one model keeps on one GPU. Opening a back end for each call would outlast the kernels."""
+
+    def __init__(self, gpu: int) -> None:
+        self.backend = open_backend("cuda", gpu)
+        self.prepared: dict[Any, Any] = {}
+        self._gpu, self._lock = gpu, threading.Lock()
+
+    @contextmanager
+    def entered(self, keep_memory: bool) -> Iterator[None]:
+        with self._lock, self.backend:
+            try:
+                yield
+            except MemoryError as error:
+                raise _out_of_memory(self._gpu, error) from error
+            finally:
+                self.backend.wait()
+                if not keep_memory:
+                    self.backend.release()
+
+
+def _out_of_memory(gpu: int, error: MemoryError) -> DeviceError:
+    return DeviceError(
+        f"Predicting on GPU {gpu} ran out of memory ({error}). "
+        "Fix: predict fewer rows at a time, or pass a host array and device_type='cpu'"
+    )
+
+
+def _empty_results(model: Model, table: Table, output: str) -> Array:
+    """Beside the table. On a GPU they come from the user's pool and stream, as the user will free them."""
+    width = model.trees_per_round * (model.feature_count + 1 if output == "contribution" else 1)
+    width, dtype = (len(model.trees), np.int32) if output == "leaf" else (width, np.float64)
+    if table.device is None:
+        return np.empty((table.row_count, width), dtype)
+    import cupy
+
+    try:
+        with cupy.cuda.Device(table.device):
+            return cupy.empty((table.row_count, width), dtype)
+    except MemoryError as error:
+        raise _out_of_memory(table.device, error) from error
+
+
+def _fill(
+    model: Model, table: Table, output: str, results: Array, backend: Backend, prepared: dict[Any, Any]
+) -> Array:
+    compute = _computation(model, output, backend, prepared)
+    for chunk in _chunks(backend, table, results.shape[1]):
+        rows = results[chunk.first_row : chunk.first_row + chunk.count]
+        if table.on_gpu:
+            backend.copy(rows, compute(chunk))
+        else:
+            rows[:] = backend.download(compute(chunk))
+    return _shaped(model, output, results)
+
+
+def _shaped(model: Model, output: str, results: Array) -> Array:
+    return results.ravel() if model.trees_per_round == 1 and output in ("value", "raw") else results
+
+
+def _chunks(backend: Backend, table: Table, width: int) -> Iterator[Chunk]:
+    return table.chunks(backend, max(CHUNK_RESULTS // max(width, 1), 1), any_order=True)
+
+
+def _computation(
+    model: Model, output: str, backend: Backend, prepared: dict[Any, Any]
+) -> Callable[[Chunk], Array]:
+    if output == "contribution":
+        explainer, features = _explainer(model, backend, prepared)
+        return partial(explainer.contributions, backend, features, model.feature_count + 1)
+    if "predictor" not in prepared:
+        prepared["predictor"] = backend.operations("prediction").Predictor(backend, pack_forest(model))
+    predictor = prepared["predictor"]
+    if output == "leaf":
+        return partial(predictor.leaves, backend)
+    # As in LightGBM, a random forest's raw score is a sum, and only its value comes from the mean.
+    if output == "raw":
+        return partial(predictor.scores, backend, divisor=1.0)
+    divisor = float(max(model.round_count, 1) if model.average_output else 1)
+    return lambda chunk: transform(model.objective, predictor.scores(backend, chunk, divisor), backend)
+
+
+def _explainer(model: Model, backend: Backend, prepared: dict[Any, Any]) -> tuple[Any, np.ndarray]:
+    """The back end's explainer, and the feature of each of its columns."""
+    if "explainer" not in prepared:
+        plan = plan_explanation(model)
+        prepared["explainer"] = (
+            backend.operations("explanation").Explainer(backend, plan),
+            plan.splits.features,
+        )
+    return prepared["explainer"]
+
+
+def _sparse_contributions(
+    model: Model, table: Table, by_column: bool, backend: Backend, prepared: dict[Any, Any]
+) -> Any:
+    """A matrix, or a list with one for each class. Only a chunk is dense, in the features that trees read."""
+    import scipy.sparse
+
+    explainer, features = _explainer(model, backend, prepared)
+    places, labels = np.arange(len(features), dtype=np.int32), np.append(features, model.feature_count)
+    outputs, width = model.trees_per_round, model.feature_count + 1
+    pieces = [[scipy.sparse.csr_matrix((0, width))] for _ in range(outputs)]
+    for chunk in _chunks(backend, table, outputs * len(labels)):
+        part = backend.download(explainer.contributions(backend, places, len(labels), chunk))
+        for own, values in zip(pieces, np.hsplit(part, outputs), strict=True):
+            narrow = scipy.sparse.csr_matrix(values)
+            entries = narrow.data, labels[narrow.indices], narrow.indptr
+            own.append(scipy.sparse.csr_matrix(entries, (chunk.count, width)))
+    matrices = [scipy.sparse.vstack(own).asformat("csc" if by_column else "csr") for own in pieces]
+    return matrices if outputs > 1 else matrices[0]

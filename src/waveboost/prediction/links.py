@@ -1,0 +1,14 @@
+"""From raw scores to predictions."""
+
+from waveboost.backends import Backend
+from waveboost.model.objective_line import parse_objective
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import Link
+
+
+def transform(text: str, raw: Array, backend: Backend) -> Array:
+    """Predictions from contiguous float64 scores [rows][trees a round]. They may be the same array."""
+    output = parse_objective(text)
+    return (
+        raw if output.link == Link.IDENTITY else backend.operations("links").apply_link(backend, raw, output)
+    )

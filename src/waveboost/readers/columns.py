@@ -1,0 +1,142 @@
+"""The columns of a Parquet, CSV or TSV file, found by name or number and given their types."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from waveboost.errors import InputError
+from waveboost.parameters.values import suggestion
+from waveboost.readers.cells import Column, Kind, convert
+from waveboost.readers.delimited import find_sheet, loosely
+
+_NAMES_SHOWN = 8
+_TOTAL = r"(?i)^(grand |sub-?)?(totals?|sum):?$"
+
+
+@dataclass(frozen=True)
+class FileColumns:
+    path: Path
+    names: list[str] | None
+    """None for a file with no header."""
+    columns: list[pa.ChunkedArray]
+    line_of: Callable[[int], str]
+    separator: str | None = None
+    """None for Parquet, whose columns have their types already."""
+    has_gaps: bool = False
+    """Whether blank rows were left out between others."""
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, {self.line_of(row)}"
+
+    def name(self, position: int) -> str:
+        return self.names[position] if self.names else f"Column_{position}"
+
+    def has(self, name: str) -> bool:
+        return loosely(name) in self._positions
+
+    def position(self, name: str, purpose: str) -> int:
+        if self.names is None:
+            raise InputError(f"{purpose} names the column {name!r}, so set header=true for {self.path}.")
+        if not self.has(name):
+            shown = ", ".join(map(repr, self.names[:_NAMES_SHOWN])) + ", ..." * (
+                len(self.names) > _NAMES_SHOWN
+            )
+            raise InputError(
+                f"{self.path} has no column {name!r} for {purpose}. "
+                f"Its header holds {shown}. {suggestion(name, self.names)}"
+            )
+        alike = self._positions[loosely(name)]
+        first, *others = [position for position in alike if self.names[position] == name] or alike
+        if others:
+            raise self._named_twice(first, others[0], name)
+        return first
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names or ()):
+            positions.setdefault(loosely(name), []).append(position)
+        return positions
+
+    def _named_twice(self, one: int, other: int, name: str) -> InputError:
+        return InputError(
+            f"{self.path}: columns {one + 1} and {other + 1} are both named {name!r}. Rename one."
+        )
+
+    def check_names(self, positions: Collection[int]) -> None:
+        """Columns that are used must each have a name of their own."""
+        seen: dict[str, int] = {}
+        for position in positions:
+            name = self.name(position)
+            if not name:
+                raise InputError(
+                    f"{self.path}: column {position + 1} has values but no name in the header. "
+                    "Name it, or delete it if it only numbers the rows."
+                )
+            if seen.setdefault(name, position) != position:
+                raise self._named_twice(seen[name], position, name)
+
+    def typed(self, kinds: Mapping[int, Kind]) -> dict[int, pa.ChunkedArray]:
+        """The columns at these positions, as numbers or text."""
+        columns = [
+            Column(self.name(position), self.columns[position], kind, self.place)
+            for position, kind in kinds.items()
+        ]
+        if self.separator is None:
+            return dict(zip(kinds, map(_checked_parquet, columns), strict=True))
+        return dict(zip(kinds, convert(columns, commas_likely=self.separator == ";"), strict=True))
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _checked_parquet(column: Column) -> pa.ChunkedArray:
+    flipped = column.kind is (Kind.NUMBERS if is_text(column.cells) else Kind.TEXT)
+    if flipped and column.cells.null_count < len(column.cells):
+        needed = column.kind.name.lower()
+        raise column.error(column.cells.is_valid(), f"has type {column.cells.type}, but {needed} are needed.")
+    return column.cells.cast(pa.float64()) if pa.types.is_decimal(column.cells.type) else column.cells
+
+
+def read_parquet(path: Path) -> FileColumns:
+    try:
+        with pa.OSFile(str(path)) as file:
+            table = pyarrow.parquet.ParquetFile(file).read()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a whole Parquet file: {error}") from None
+    unnamed_indexes = [name for name in table.column_names if name.startswith("__index_level_")]
+    table = table.drop_columns(unnamed_indexes)
+    return FileColumns(path, table.column_names, table.columns, lambda row: f"row {row + 1}")
+
+
+def read_delimited(path: Path, header: bool, known_names: Collection[str]) -> FileColumns:
+    sheet = find_sheet(path, header, known_names)
+    columns, has_gaps = sheet.read()
+    # A spreadsheet pads rows out to the last cell that was ever touched.
+    padding = [
+        not top and not pc.any(pc.not_equal(column, "")).as_py()
+        for top, column in zip(sheet.first.cells, columns, strict=True)
+    ]
+    kept = [position for position, empty in enumerate(padding) if not (empty and sheet.has_header)]
+    names = [sheet.first.cells[position] for position in kept] if sheet.has_header else None
+    columns = [columns[position] for position in kept]
+    found = FileColumns(path, names, columns, sheet.place, sheet.separator, has_gaps)
+    _refuse_total_row(found)
+    return found
+
+
+def _refuse_total_row(found: FileColumns) -> None:
+    last = len(found.columns[0]) - 1
+    for column in found.columns if last > 0 else ():
+        if text := column[last].as_py():
+            is_total = pc.match_substring_regex(text, _TOTAL).as_py()
+            if is_total and pc.index(column, text).as_py() == last:
+                raise InputError(f"{found.place(last)}: the {text!r} row sums up the others. Delete it.")
+            return

@@ -1,0 +1,84 @@
+"""Reading a file's columns as the features of a model that exists already."""
+
+import re
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from waveboost.errors import InputError
+from waveboost.readers.cells import Column, Kind
+from waveboost.readers.columns import FileColumns, is_text
+from waveboost.structs.schema import Levels, Schema
+from waveboost.utils import log
+
+
+def column_names(schema: Schema) -> tuple[str, ...]:
+    return schema.columns or schema.names
+
+
+def positions_by_name(found: FileColumns, schema: Schema) -> list[int] | None:
+    """None where the file or the model has no names, so that only the order can tell."""
+    if found.names is None:
+        return None
+    complete = (names for names in (column_names(schema), schema.names) if all(map(found.has, names)))
+    wanted = next(complete, column_names(schema) if schema.has_names else None)
+    if wanted is None:
+        return None
+    positions = [found.position(name, "the model") for name in wanted]
+    if len(set(positions)) < len(positions):
+        absent = next(name for name in wanted if name not in found.names)
+        raise InputError(f"{found.path} has no column {absent!r} for the model.")
+    return positions
+
+
+def known_kinds(found: FileColumns, positions: list[int], schema: Schema) -> dict[int, Kind]:
+    """Training decides each column's type: a few rows of ids may all look like numbers."""
+    if len(positions) != schema.feature_count:
+        raise InputError(
+            f"{found.path} has {len(found.columns)} columns, "
+            f"but the model has {schema.feature_count} features."
+        )
+    with_text = {feature for feature, levels in _levels(schema).items() if levels.has_text}
+    return {
+        position: Kind.TEXT if feature in with_text else Kind.NUMBERS
+        for feature, position in enumerate(positions)
+    }
+
+
+def known_features(
+    found: FileColumns, typed: Mapping[int, pa.ChunkedArray], positions: list[int], schema: Schema
+) -> pa.Table:
+    columns, names = [typed[position] for position in positions], column_names(schema)
+    for feature, levels in _levels(schema).items():
+        if is_text(columns[feature]):
+            cells = columns[feature].cast(pa.large_string())
+            _check_levels(Column(names[feature], cells, Kind.TEXT, found.place), levels)
+        elif schema.unplaced_levels:  # LightGBM's levels go to the category columns in their order.
+            columns[feature] = columns[feature].dictionary_encode()
+    return pa.table(columns, list(names))
+
+
+def _levels(schema: Schema) -> Mapping[int, Levels]:
+    if schema.unplaced_levels and len(schema.unplaced_levels) == len(schema.categorical):
+        return dict(zip(schema.categorical, schema.unplaced_levels, strict=True))
+    return schema.levels
+
+
+def _check_levels(column: Column, levels: Levels) -> None:
+    """A new category counts as missing, which would hide a known one that a spreadsheet has respelt."""
+    values = column.cells.drop_null().unique().to_pylist()
+    if unseen := [value for value in values if value not in levels.codes]:
+        by_digits = {_bare_digits(str(level)): level for level in levels.values}
+        for value in unseen:
+            if level := by_digits.get(_bare_digits(value)):
+                complaint = f"was {level!r} in training. Keep the column as text, with its zeros."
+                raise column.error(pc.equal(column.cells, value), complaint)
+        log.warning(
+            f"Column {column.name!r}: {len(unseen)} of {len(values)} categories, such as {unseen[0]!r}, "
+            "were not seen in training, and count as missing."
+        )
+
+
+def _bare_digits(text: str) -> str:
+    return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", text)

@@ -1,0 +1,120 @@
+"""The binned rows and their targets: what training sees of a table."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from waveboost.structs.arrays import Array
+
+COLUMN_ALIGNMENT = 128
+"""Columns are padded to a multiple of this many rows, so that kernels can load several rows at once."""
+MAX_RANK_ROWS = 2_000_000_000
+"""Kernels number a rank's rows in 32 bits."""
+
+
+class Missing(IntEnum):
+    """Which values of a feature count as missing, numbered as in LightGBM's model format."""
+
+    NONE = 0
+    ZERO = 1
+    NAN = 2
+
+
+@dataclass(frozen=True)
+class FeatureBins:
+    """How one feature's values map to bins.
+
+    A number falls in the first bin whose edge is not below it; the last edge is infinity. NaN has a
+    further, last bin under `Missing.NAN`, and otherwise counts as zero. Category `categories[i]` has
+    bin i + 1, and bin 0 takes every other value.
+    """
+
+    edges: np.ndarray | None
+    categories: np.ndarray | None
+    missing: Missing
+    lowest: float
+    highest: float
+
+    @property
+    def count(self) -> int:
+        if self.categories is not None:
+            return len(self.categories) + 1
+        assert self.edges is not None
+        return len(self.edges) + (self.missing == Missing.NAN)
+
+    @property
+    def zero_bin(self) -> int:
+        """The bin of the value 0, which sparse storage leaves out."""
+        if self.categories is not None:
+            found = np.flatnonzero(self.categories == 0)
+            return int(found[0]) + 1 if len(found) else 0
+        assert self.edges is not None
+        return int(np.searchsorted(self.edges, 0.0))
+
+
+@dataclass(frozen=True)
+class BinLayout:
+    """The bins of every feature of a table. All ranks and all validation sets share one."""
+
+    features: tuple[FeatureBins, ...]
+
+    @cached_property
+    def bin_counts(self) -> np.ndarray:
+        return np.array([feature.count for feature in self.features], np.int32)
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The features that can split, ascending. Only these are stored."""
+        return np.flatnonzero(self.bin_counts > 1).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class SparseBins:
+    """Compressed rows, without the entries that fall in their feature's zero bin."""
+
+    row_starts: Array
+    """int64, one more than the rows."""
+    features: Array
+    """int32 positions in `BinLayout.used`, ascending within a row."""
+    bins: Array
+    """uint16."""
+
+
+@dataclass(frozen=True)
+class BinnedRows:
+    """One rank's rows in a back end's memory: in columns, or sparse with no columns."""
+
+    layout: BinLayout
+    count: int
+    byte_columns: Array
+    """uint8 [used features of up to 256 bins, in order][padded rows]. The padding is zero."""
+    short_columns: Array
+    """uint16 [the other used features, in order][padded rows]."""
+    sparse: SparseBins | None = None
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What one rank's rows should predict: checked, contiguous host arrays."""
+
+    labels: np.ndarray
+    """float32 or float64, whichever holds the user's values exactly."""
+    weights: np.ndarray | None = None
+    """Like the labels; finite and not negative."""
+    query_sizes: np.ndarray | None = None
+    """int64 rows in each query. A query lies whole on one rank."""
+    start_scores: np.ndarray | None = None
+    """float64 [trees a round][rows]: `init_score`, or the raw predictions of an earlier model."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's part of a training or validation set."""
+
+    rows: BinnedRows
+    targets: Targets
+    first_row: int
+    """The number of rows on lower ranks. Random choices hash the global row number."""
+    total_rows: int

@@ -1,0 +1,1 @@
+"""The user's arrays and data frames, as columns of numbers."""

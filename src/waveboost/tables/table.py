@@ -1,0 +1,228 @@
+"""Any input as numbers, a chunk of rows at a time, in a back end's memory."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from waveboost.backends import Backend
+from waveboost.collectives.base import Collective
+from waveboost.errors import InputError
+from waveboost.structs.blocks import Block, run_addresses
+from waveboost.structs.chunks import DenseChunk, SparseChunk
+from waveboost.structs.schema import Schema
+from waveboost.tables.columns import Column, precision_of
+from waveboost.tables.inputs import open_source
+from waveboost.tables.matching import Coder, create_coders, match_columns
+from waveboost.tables.schema_inference import infer_schema
+from waveboost.tables.sources import Dense, Frame, Matrix, Selection, Source, Sparse, indexer, pick
+
+_RESIDENT_CHUNK_BYTES = 256 * 2**20
+_SPARSE_CHUNK_ENTRIES = 2**22
+_COLUMN_CHUNK_ROWS = 2**19
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some rows of a source, read as a schema says. Making one copies no rows."""
+
+    source: Source
+    schema: Schema
+    rows: Selection
+    columns: Selection
+    """The source's column for each feature."""
+    coders: Mapping[int, Coder]
+
+    @classmethod
+    def matched(cls, source: Source, schema: Schema) -> Self:
+        if source.shape[0] == 0:  # Its columns say nothing, and it may have none.
+            source = source if isinstance(source, Sparse) else Matrix(np.empty((0, schema.feature_count)))
+            return cls(source, schema, range(0), range(schema.feature_count), {})
+        columns = match_columns(source, schema)
+        if isinstance(source, Sparse) and not (
+            isinstance(columns, range) and len(columns) == source.shape[1]
+        ):
+            source = Sparse(source.matrix[:, indexer(columns)].sorted_indices())
+            columns = range(len(columns))
+        return cls(source, schema, range(source.shape[0]), columns, create_coders(source, columns, schema))
+
+    @property
+    def row_count(self) -> int:
+        return len(self.rows)
+
+    @property
+    def device(self) -> int | None:
+        """The GPU that holds the user's data, or None for the host."""
+        return self.source.device
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.source.device is not None
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.source, Sparse)
+
+    def slice(self, start: int, stop: int) -> Self:
+        return replace(self, rows=self.rows[start:stop])
+
+    def take(self, rows: Selection) -> Self:
+        """The rows with these ascending numbers."""
+        return replace(self, rows=pick(self.rows, rows))
+
+    def select(self, features: range) -> Self:
+        """A dense table whose chunks hold only these features."""
+        coders = {
+            feature - features.start: coder for feature, coder in self.coders.items() if feature in features
+        }
+        return replace(self, columns=pick(self.columns, features), coders=coders)
+
+    def precision(self) -> np.dtype:
+        """The type of the chunks' values, for a table that does not come in batches."""
+        source = self.source
+        if isinstance(source, Sparse):
+            return precision_of(source.matrix.dtype)
+        assert isinstance(source, Dense)
+        own = source.precision(self.columns)
+        return (
+            np.result_type(own, *{coder.precision for coder in self.coders.values()}) if self.coders else own
+        )
+
+    def ready_chunk(self) -> DenseChunk | None:
+        """All rows as one chunk on the host, if there are some and the user's array already has that form."""
+        source = self.source
+        values = self._ready(self.rows, source.precision(self.columns)) if type(source) is Matrix else None
+        return DenseChunk(0, len(values), values) if values is not None and len(values) else None
+
+    def chunks(
+        self, backend: Backend, max_rows: int | None = None, any_order: bool = False
+    ) -> Iterator[DenseChunk | SparseChunk]:
+        """All rows in order. Work on a chunk must be queued before the next is asked for, and not write it.
+
+        `any_order` allows dense chunks to be `by_column`, which spares the host a transposition.
+        """
+        first_row = 0
+        for source, rows in self.source.parts(self.rows):
+            part = self if source is self.source else replace(self, source=source, rows=rows)
+            limit = max(1, len(rows) if max_rows is None else max_rows)
+            if isinstance(source, Sparse):
+                yield from part._sparse_chunks(backend, limit)
+            else:
+                yield from part._dense_chunks(backend, first_row, limit, any_order and source.by_column)
+            first_row += len(rows)
+
+    def _dense_chunks(
+        self, backend: Backend, first_row: int, limit: int, by_column: bool
+    ) -> Iterator[DenseChunk]:
+        staging, source, dtype = backend.operations("staging"), self.source, self.precision()
+        in_place = source.device is not None and source.device == staging.gpu_of(backend) and not self.coders
+        budget = _RESIDENT_CHUNK_BYTES if in_place else staging.BLOCK_BYTES
+        step = max(1, min(limit, budget // (max(1, len(self.columns)) * dtype.itemsize)))
+        step = min(step, _COLUMN_CHUNK_ROWS) if by_column and not in_place else step
+        starts = range(0, len(self.rows), step)
+        spans = [self.rows[start : start + step] for start in starts]
+        if in_place:
+            assert isinstance(source, Matrix)
+            parts = (source.part(rows, self.columns) for rows in spans)
+            arrays = (backend.xp.ascontiguousarray(part.T if by_column else part, dtype) for part in parts)
+        else:
+            arrays = staging.stage(backend, [self._block(rows, dtype, by_column) for rows in spans])
+        for values, start, rows in zip(arrays, starts, spans, strict=True):
+            yield DenseChunk(first_row + start, len(rows), values, by_column)
+
+    def _block(self, rows: Selection, dtype: np.dtype, by_column: bool) -> Block:
+        count, width = len(rows), len(self.columns)
+        if by_column:
+            fill = partial(self._fill_features, rows)
+            return Block((width, count), dtype, fill, None, self._locator(self.columns, rows, dtype, True))
+        fill, locate = partial(self._fill_rows, rows), self._locator(rows, self.columns, dtype, False)
+        return Block((count, width), dtype, fill, self._ready(rows, dtype), locate)
+
+    def _locator(
+        self, lines: Selection, span: Selection, dtype: np.dtype, by_column: bool
+    ) -> Callable[[], np.ndarray] | None:
+        if type(self.source) is not Matrix or self.coders or not isinstance(span, range):
+            return None
+        array = self.source.array.T if by_column else self.source.array
+        is_plain = array.dtype == dtype and array.strides[1] == dtype.itemsize
+        return partial(run_addresses, array[:, indexer(span)], lines) if is_plain else None
+
+    def _ready(self, rows: Selection, dtype: np.dtype) -> np.ndarray | None:
+        source = self.source
+        if type(source) is Matrix and isinstance(rows, range) and isinstance(self.columns, range):
+            part = source.part(rows, self.columns)
+            if part.dtype == dtype and part.flags.c_contiguous and part.flags.aligned and not self.coders:
+                return np.asarray(part)
+        return None
+
+    def _fill_rows(self, rows: Selection, out: np.ndarray, lines: range) -> None:
+        self.fill(out, pick(rows, lines), range(len(self.columns)))
+
+    def _fill_features(self, rows: Selection, out: np.ndarray, lines: range) -> None:
+        self.fill(out.T, rows, lines)
+
+    def fill(self, out: np.ndarray, rows: Selection, features: range) -> None:
+        """Write the numbers of some of the source's rows into a host array [rows][features]."""
+        assert isinstance(self.source, Dense)
+        self.source.fill(out, rows, pick(self.columns, features))
+        for feature, coder in self.coders.items():
+            if feature in features:
+                out[:, feature - features.start] = coder.encode(
+                    self.source.column(self.columns[feature], rows)
+                )
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A sparse table's row starts, features and values on the host, as in `SparseChunk`."""
+        assert isinstance(self.source, Sparse)
+        row_starts, features, raw = self.source.entries(self.rows)
+        values = raw.astype(self.precision(), order="C", copy=bool(self.coders))
+        for feature, coder in self.coders.items():
+            own = np.flatnonzero(features == feature)
+            values[own] = coder.encode(Column(raw[own]))
+        return row_starts, features, values
+
+    def _sparse_chunks(self, backend: Backend, limit: int) -> Iterator[SparseChunk]:
+        assert isinstance(self.source, Sparse)
+        place = backend.operations("staging").place
+        ends = np.cumsum(self.source.entry_counts(self.rows))
+        start = 0
+        while start < len(ends):
+            fitting = int(
+                ends.searchsorted((ends[start - 1] if start else 0) + _SPARSE_CHUNK_ENTRIES, "right")
+            )
+            stop = min(max(fitting, start + 1), start + limit)
+            arrays = self.slice(start, stop).entries()
+            yield SparseChunk(start, stop - start, *(place(backend, array) for array in arrays))
+            start = stop
+
+
+def as_table(data: Any, schema: Schema | None = None, *, check_shape: bool = True) -> Table:
+    """The user's data in memory, read as `schema` says or else as its own columns suggest.
+
+    Without `check_shape`, a table whose columns go by position may have any number of them: further ones
+    are left out, and absent ones are zero.
+    """
+    source = open_source(data)
+    if schema is None:
+        return Table.matched(source, infer_schema(source, range(source.shape[0]), Collective()))
+    if not check_shape and source.shape[1] != schema.feature_count and not (source.names and schema.columns):
+        source = _with_width(source, schema.feature_count)
+    return Table.matched(source, schema)
+
+
+def _with_width(source: Source, width: int) -> Source:
+    count, own_width = source.shape
+    if isinstance(source, Sparse):
+        matrix = source.matrix.copy()
+        matrix.resize((count, width))
+        return Sparse(matrix)
+    if not isinstance(source, Dense):
+        raise InputError(f"The data has {own_width} features, but the training data had {width}.")
+    zeros = Column(np.broadcast_to(np.float32(0), count))
+
+    def convert(position: int, name: str) -> Column:
+        return source.column(position, range(count)) if position < own_width else zeros
+
+    return Frame((count, width), None, convert, source.holds_values)

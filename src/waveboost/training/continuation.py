@@ -1,0 +1,87 @@
+"""Making an earlier model speak of categories in the codes of the table that training continues on."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from waveboost.errors import InputError
+from waveboost.model.model import Model
+from waveboost.model.tree import CATEGORICAL, Tree
+from waveboost.structs.schema import Levels, Schema
+
+
+def recoded(model: Model, schema: Schema) -> Model:
+    """The same predictions, under a schema that also serves trees grown on a table of `schema`."""
+    own = model.schema
+    if own.feature_count != schema.feature_count:
+        raise InputError(
+            f"init_model has {own.feature_count} features, but the data has {schema.feature_count}."
+        )
+    if own.has_names and schema.has_names and _plain_names(own) != _plain_names(schema):
+        raise InputError("The data must have the feature names of init_model, in the same order.")
+    categorical = tuple(sorted({*own.categorical, *schema.categorical}))
+    if (
+        schema.columns is None
+        and not schema.levels
+        and all(old.origin != "ids" for old in own.levels.values())
+    ):
+        return replace(
+            model, schema=replace(own, categorical=categorical)
+        )  # An array holds the model's codes.
+    old_levels, levels, new_codes = _placed_levels(own, schema), dict(schema.levels), {}
+    for feature in sorted({*old_levels, *levels}):
+        old, new = old_levels.get(feature), levels.get(feature)
+        if old == new:
+            continue
+        if old is None or new is None or old.origin != new.origin or feature not in schema.categorical:
+            raise InputError(
+                f"Column {schema.names[feature]!r} must have the type that it had for init_model, "
+                "and the same categories if they are ordered."
+            )
+        levels[feature] = replace(new, values=tuple(dict.fromkeys((*new.values, *old.values))))
+        new_codes[feature] = np.array([levels[feature].codes[value] for value in old.values], np.int64)
+    trees = [_recoded_tree(tree, new_codes, schema) for tree in model.trees] if new_codes else model.trees
+    return replace(model.with_trees(trees), schema=replace(schema, categorical=categorical, levels=levels))
+
+
+def _plain_names(schema: Schema) -> list[str]:
+    """LightGBM stores a name with underscores for its spaces."""
+    return [name.replace(" ", "_") for name in schema.names]
+
+
+def _placed_levels(own: Schema, schema: Schema) -> Mapping[int, Levels]:
+    if not own.unplaced_levels:
+        return own.levels
+    if len(own.unplaced_levels) != len(schema.levels):
+        raise InputError(
+            f"The data has {len(schema.levels)} columns of categories, "
+            f"but init_model had {len(own.unplaced_levels)}."
+        )
+    return dict(zip(sorted(schema.levels), own.unplaced_levels, strict=True))
+
+
+def _recoded_tree(tree: Tree, new_codes: dict[int, np.ndarray], schema: Schema) -> Tree:
+    threshold = tree.threshold.copy()
+    sets: list[np.ndarray] = []
+    for split, feature in enumerate(tree.split_feature.tolist()):
+        if tree.decision_type[split] & CATEGORICAL:
+            codes = tree.left_categories(split)
+            if feature in new_codes:
+                codes = new_codes[feature][codes[codes < len(new_codes[feature])]]
+            threshold[split] = len(sets)
+            sets.append(_bit_set(codes))
+        elif feature in new_codes:
+            raise InputError(
+                f"init_model orders the categories of {schema.names[feature]!r}, so they cannot change."
+            )
+    if not sets:
+        return tree
+    boundaries = np.cumsum([0, *map(len, sets)], dtype=np.int32)
+    return replace(tree, threshold=threshold, cat_boundaries=boundaries, cat_threshold=np.concatenate(sets))
+
+
+def _bit_set(codes: np.ndarray) -> np.ndarray:
+    words = np.zeros(codes.max(initial=0) // 32 + 1, np.uint32)
+    np.bitwise_or.at(words, codes // 32, (1 << (codes % 32)).astype(np.uint32))
+    return words

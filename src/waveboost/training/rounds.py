@@ -1,0 +1,82 @@
+"""The loop over rounds that `train` and `cv` share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from waveboost.callback import Callback, CallbackEnv, EarlyStopException, early_stopping, log_evaluation
+from waveboost.dataset import Dataset
+from waveboost.parameters import Config, canonicalize
+from waveboost.ranks import cluster
+from waveboost.structs.evaluation import EvalResult
+from waveboost.utils.progress import Progress
+
+
+class Outcome(NamedTuple):
+    best_iteration: int
+    """Counts from 1, and is 0 unless a callback stopped the run."""
+    results: list[EvalResult]
+
+
+def with_arguments(
+    params: dict[str, Any], num_boost_round: int, fobj: Callable[..., Any] | None
+) -> dict[str, Any]:
+    """A copy of the parameters, with the arguments that stand for parameters."""
+    arguments: dict[str, Any] = {} if fobj is None else {"objective": fobj}
+    if "num_iterations" not in canonicalize(params):
+        arguments["num_iterations"] = num_boost_round
+    return {**(params or {}), **arguments}
+
+
+def name_features(train_set: Dataset, feature_name: Any, categorical_feature: Any) -> None:
+    if not (isinstance(feature_name, str) and feature_name == "auto"):
+        train_set.set_feature_name(feature_name)
+    if not (isinstance(categorical_feature, str) and categorical_feature == "auto"):
+        train_set.set_categorical_feature(categorical_feature)
+
+
+def gather_callbacks(
+    callbacks: list[Callback],
+    config: Config,
+    early_stopping_rounds: int | None,
+    verbose_eval: bool | int | None,
+    show_stdv: bool = True,
+) -> list[Callback]:
+    """The user's callbacks and those that parameters ask for, in the order of their calls."""
+    gathered = list(callbacks)
+    if patience := config.early_stopping_round or early_stopping_rounds:
+        verbose = config.verbosity > 0 if verbose_eval is None else bool(verbose_eval)
+        gathered.append(
+            early_stopping(patience, config.first_metric_only, verbose, config.early_stopping_min_delta)
+        )
+    if verbose_eval:
+        gathered.append(log_evaluation(int(verbose_eval), show_stdv))
+    return sorted(gathered, key=lambda callback: getattr(callback, "order", -1))
+
+
+def run_rounds(
+    model: Any,
+    params: dict[str, Any],
+    rounds: range,
+    callbacks: list[Callback],
+    evaluate: Callable[[], list[EvalResult]],
+    verbosity: int,
+    done: int = 0,
+) -> Outcome:
+    """Update a `Booster` or a `CVBooster` for all but the first `done` of the rounds."""
+    before = [callback for callback in callbacks if getattr(callback, "before_iteration", False)]
+    after = [callback for callback in callbacks if not getattr(callback, "before_iteration", False)]
+    remaining = rounds[done:]
+    results = [] if remaining else evaluate()
+    with Progress(len(remaining), verbosity if cluster.rank() == 0 else -1) as progress:
+        try:
+            for iteration in remaining:
+                for callback in before:
+                    callback(CallbackEnv(model, params, iteration, rounds.start, rounds.stop, None))
+                model.update()
+                results = evaluate()
+                for callback in after:
+                    callback(CallbackEnv(model, params, iteration, rounds.start, rounds.stop, results))
+                progress.advance(results)
+        except EarlyStopException as stop:
+            return Outcome(stop.best_iteration + 1, stop.best_score)
+    return Outcome(0, results)

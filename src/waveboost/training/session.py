@@ -1,0 +1,214 @@
+"""What a `Booster` holds while it can train: the run, and the sets that it measures."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from waveboost.backends import Backend, open_backend
+from waveboost.data.fields import FIELD_NAMES
+from waveboost.dataset import Dataset
+from waveboost.errors import InputError
+from waveboost.metrics.base import Measurement
+from waveboost.model.model import Model, new_model
+from waveboost.parameters import PARAMETERS, Config, canonicalize, resolve
+from waveboost.parameters.config import MACHINE_NAMES, Binning, Evaluation, Files
+from waveboost.parameters.relevance import idle_parameters
+from waveboost.parameters.table import Support
+from waveboost.prediction.links import transform
+from waveboost.ranks import cluster
+from waveboost.ranks.start import start_training
+from waveboost.structs.arrays import Array
+from waveboost.training import custom
+from waveboost.training.continuation import recoded
+from waveboost.utils import log
+
+_FIXED_NAMES = {
+    *("objective", "boosting", "num_class", "num_iterations", "boost_from_average", "reg_sqrt", "sigmoid"),
+    *(entry.name for section in (Binning, Files, Evaluation) for entry in fields(section)),
+    *(MACHINE_NAMES - {"verbosity"}),
+}
+
+
+def training_config(params: dict[str, Any], train_set: Dataset) -> Config:
+    """A run's parameters: those of the call, over those of its `Dataset`."""
+    if not isinstance(train_set, Dataset):
+        raise TypeError(f"train_set must be a Dataset, not {type(train_set).__name__}.")
+    unusable = {
+        name: value
+        for name, value in canonicalize(train_set.params).items()
+        if name not in PARAMETERS or PARAMETERS[name].support is Support.REFUSED
+    }
+    return resolve({**unusable, **train_set.get_params(), **canonicalize(params)})
+
+
+def _fields_of(dataset: Dataset) -> dict[str, Any]:
+    return {name: getattr(dataset, name) for name in FIELD_NAMES}
+
+
+class Session:
+    def __init__(self, config: Config, train_set: Dataset, start_model: Model | None) -> None:
+        self._warnings: set[str] = set()
+        self._set_config(config)
+        self.first_round = 0 if start_model is None else start_model.round_count
+        self.sets = [train_set]
+        """The training set and then the validation sets, as the run numbers them."""
+        self.run = start_training(config, train_set, start_model)
+        self._fields = [_fields_of(train_set)]
+        self._model: Model | None = None
+        self._leaf_edits: dict[tuple[int, int], float] = {}
+        self._backends: dict[int | None, Backend] = {}
+        try:
+            self._start_model = None if start_model is None else recoded(start_model, train_set.schema)
+            self.last_model = self.model
+            """The latest model that was built, which is all that a failed run leaves."""
+        except BaseException as error:
+            self.abort(error)
+            raise
+
+    def _set_config(self, config: Config) -> None:
+        self.config = config
+        log.set_verbosity(config.verbosity)
+        for warning in idle_parameters(config):
+            if warning not in self._warnings and cluster.rank() == 0:
+                log.warning(warning)
+            self._warnings.add(warning)
+
+    @property
+    def model(self) -> Model:
+        """Built on demand, since fetching trees from a GPU takes longer than a round."""
+        if self._model is None:
+            train_set, trees = self.sets[0], self.run.trees()
+            if self._start_model is None:
+                model = new_model(self.config, train_set.schema, train_set.layout, trees)
+            else:
+                model = self._start_model.extended(self.config, train_set.layout, trees)
+            for (tree_id, leaf_id), value in self._leaf_edits.items():
+                model = model.with_leaf_output(tree_id, leaf_id, value)
+            self._model = self.last_model = model
+        return self._model
+
+    def round_count(self) -> int:
+        return self.first_round + self.run.round_count()
+
+    def forget_model(self) -> None:
+        """Call this when the run's trees have changed."""
+        self._model = None
+
+    def add_validation(self, dataset: Dataset) -> None:
+        if not isinstance(dataset, Dataset):
+            raise TypeError(f"A validation set must be a Dataset, not {type(dataset).__name__}.")
+        if dataset is not self.sets[0]:
+            dataset.set_reference(self.sets[0])
+        self.run.add_validation(dataset)
+        self.sets.append(dataset)
+        self._fields.append(_fields_of(dataset))
+
+    def _check_fields(self, set_number: int) -> None:
+        """The run has its own copy of a set's fields, which would silently go on being used."""
+        for name, taken in self._fields[set_number].items():
+            if getattr(self.sets[set_number], name) is not taken:
+                raise InputError(
+                    f"A Dataset's {name} cannot change during training. "
+                    "Pass a new Dataset to update, or use a custom objective or metric."
+                )
+
+    def update(self, objective: custom.Function | None) -> bool:
+        if objective is None and self.config.objective == "custom":
+            raise InputError("The objective is custom, but no function was given as objective or fobj.")
+        try:
+            if objective is None:
+                self._check_fields(0)
+                return self.run.update()
+            on_device = custom.wants_device(objective)
+            scores = self.run.scores_to_fit(on_device)
+            scores = scores.copy() if on_device else scores  # The function may write to its argument.
+            return self.run.update(*custom.call_objective(objective, scores, self.sets[0]))
+        finally:
+            self.forget_model()
+
+    def rollback(self) -> None:
+        if self.run.round_count() > 0:
+            self.run.rollback()
+            self.forget_model()
+            trees = self.round_count() * self.config.trees_per_round
+            self._leaf_edits = {leaf: value for leaf, value in self._leaf_edits.items() if leaf[0] < trees}
+
+    def set_leaf(self, tree_id: int, leaf_id: int, value: float) -> None:
+        self._model = self.model.with_leaf_output(tree_id, leaf_id, value)
+        self._leaf_edits[tree_id, leaf_id] = value
+
+    def reconfigure(self, config: Config) -> None:
+        if changed := [name for name in _FIXED_NAMES if getattr(config, name) != getattr(self.config, name)]:
+            raise InputError(f"{' and '.join(sorted(changed))} cannot change during training.")
+        is_looser = config.min_data_in_leaf < self.config.min_data_in_leaf
+        if is_looser and self.sets[0]._binning().changed_parameter(config, None, exactly=False):
+            raise InputError(
+                "A lower min_data_in_leaf needs features that were dropped from the start. "
+                "Train with feature_pre_filter=False."
+            )
+        self._adopt(config)
+
+    def _adopt(self, config: Config) -> None:
+        self.run.reconfigure(config)
+        self._set_config(config)
+        self.forget_model()
+
+    def without_objective(self) -> "Session":
+        """The session to go on with when the user's function takes over."""
+        config = replace(self.config, objective="custom")
+        if self.round_count() == 0:  # The run would start from the built-in objective's best constant.
+            return self.restarted(self.sets[0], config)
+        self._adopt(config)
+        self.last_model = self.model
+        return self
+
+    def restarted(self, train_set: Dataset, config: Config) -> "Session":
+        """A new run that carries on from this one's model, with the same validation sets."""
+        start_model = self.model if self.round_count() > 0 else None
+        session = Session(config, train_set, start_model)
+        try:
+            for dataset in self.sets[1:]:
+                session.add_validation(dataset)
+        except BaseException as error:
+            session.abort(error)
+            raise
+        self.run.close()
+        return session
+
+    def evaluate(self, set_number: int, metrics: list[custom.Function]) -> list[Measurement]:
+        if self.config.metric:
+            self._check_fields(set_number)
+        measurements = self.run.evaluate(set_number)
+        if not metrics:
+            return measurements
+        return measurements + self.run.combine(lambda: self._measure(set_number, metrics), set_number)
+
+    def _measure(self, set_number: int, metrics: list[custom.Function]) -> list[Measurement]:
+        places = {custom.wants_device(metric) for metric in metrics}
+        predictions = {on_device: self._predictions(set_number, on_device) for on_device in places}
+        dataset = self.sets[set_number]
+        return [
+            measurement
+            for metric in metrics
+            for measurement in custom.call_metric(metric, predictions[custom.wants_device(metric)], dataset)
+        ]
+
+    def _predictions(self, set_number: int, on_device: bool) -> Array:
+        scores = self.run.scores(set_number, on_device)
+        gpu = None if isinstance(scores, np.ndarray) else scores.device.id
+        if gpu not in self._backends:
+            self._backends[gpu] = open_backend(
+                "cpu" if gpu is None else "cuda", gpu or 0, self.config.num_threads
+            )
+        with self._backends[gpu] as backend:
+            predictions = transform(self.last_model.objective, scores.T.copy(order="C"), backend)
+            backend.wait()
+        return custom.user_shaped(predictions)
+
+    def abort(self, cause: BaseException) -> None:
+        """End the run on every rank, and give its memory back."""
+        try:
+            self.run.abort(cause)
+        finally:
+            self.run.close()

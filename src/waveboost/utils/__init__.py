@@ -1,0 +1,1 @@
+"""Logging, locks, threads, atomic files and random numbers."""

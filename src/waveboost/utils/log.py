@@ -1,0 +1,66 @@
+"""Where waveboost's messages go, and which of them are shown."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from waveboost.utils import progress
+
+
+@dataclass
+class _Output:
+    info: Callable[[str], Any] = print
+    warning: Callable[[str], Any] = print
+    verbosity: int = 1
+
+
+_output = _Output()
+
+
+def register_logger(
+    logger: Any, info_method_name: str = "info", warning_method_name: str = "warning"
+) -> None:
+    """Send messages to two methods of `logger` instead of standard output."""
+    for name in (info_method_name, warning_method_name):
+        if not callable(getattr(logger, name, None)):
+            raise TypeError(f"The logger has no method named {name!r}.")
+    _output.info = getattr(logger, info_method_name)
+    _output.warning = getattr(logger, warning_method_name)
+
+
+def set_verbosity(verbosity: int) -> None:
+    """Show warnings from 0, and information from 1. The latest training run sets this."""
+    _output.verbosity = verbosity
+
+
+def _write(method: Callable[[str], Any], message: str) -> None:
+    with progress.hidden():
+        method(message)
+
+
+def info(message: str) -> None:
+    if _output.verbosity > 0:
+        _write(_output.info, f"[waveboost] [Info] {message}")
+
+
+def warning(message: str) -> None:
+    if _output.verbosity >= 0:
+        _write(_output.warning, f"[waveboost] [Warning] {message}")
+
+
+def result(message: str) -> None:
+    """Output that the user asked for by name, such as a callback's. It is shown at any verbosity."""
+    _write(_output.info, message)
+
+
+def caution(message: str, category: type[Warning] = UserWarning) -> None:
+    """A likely mistake in the user's program: a Python warning at their line, at any verbosity."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("waveboost."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, category, stacklevel=level)

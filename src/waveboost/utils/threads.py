@@ -1,0 +1,37 @@
+"""The process's pools of threads."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from functools import cache
+from typing import Any
+
+
+@cache
+def _pool(name: str, size: int, process_id: int) -> futures.Executor:
+    """One for each process: a forked child has none of its parent's threads."""
+    return futures.ThreadPoolExecutor(size, thread_name_prefix=name)
+
+
+def _settle(future: futures.Future[Any], task: Callable[[], Any]) -> None:
+    try:
+        future.set_result(task())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def submit(pool: str, size: int, task: Callable[[], Any]) -> futures.Future[Any]:
+    """Python shuts its pools down when the main thread ends. From then on, each task gets a new thread."""
+    try:
+        return _pool(pool, size, os.getpid()).submit(task)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+    future: futures.Future[Any] = futures.Future()
+    threading.Thread(target=_settle, args=(future, task), name=pool).start()
+    return future
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

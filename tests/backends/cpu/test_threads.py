@@ -1,0 +1,69 @@
+"""The CPU's team of threads: many members, several teams at once, a fork, and no main thread."""
+
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.training_cases import assert_same_run, boost, random_case, train_on, trainer_for
+
+from waveboost.backends.cpu.backend import CpuBackend
+
+PARAMS = {"objective": "regression", "num_leaves": 20, "verbosity": -1}
+AFTER_THE_MAIN_THREAD = """
+import threading
+import numpy as np
+import waveboost as lgb
+
+def fit():
+    X = np.random.default_rng(0).normal(size=(300_000, 3))
+    params = {"device_type": "cpu", "num_threads": 3, "verbosity": -1}
+    return lgb.train(params, lgb.Dataset(X, X[:, 0]), 2).predict(X)
+
+def fit_later():
+    threading.main_thread().join()
+    print(np.array_equal(fit(), expected))
+
+expected = fit()
+threading.Thread(target=fit_later).start()
+"""
+
+
+def noisy_table(rows, features):
+    rng = np.random.default_rng(rows)
+    X = rng.normal(size=(rows, features)).astype(np.float32)
+    return {"data": X, "label": X[:, 0] * X[:, -1] + rng.normal(size=rows)}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_sixteen_threads_equal_one(seed):
+    table, params = random_case(seed, (3000, 70_001), (3, 37))
+    assert_same_run(train_on("cpu", table, params, 2, threads=16), train_on("cpu", table, params, 2))
+
+
+def test_teams_work_side_by_side():
+    table = noisy_table(40_000, 9)
+    expected = train_on("cpu", table, PARAMS)
+    with ThreadPoolExecutor(3) as pool:
+        for run in pool.map(lambda threads: train_on("cpu", table, PARAMS, threads=threads), (2, 3, 5)):
+            assert_same_run(run, expected)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_trains_with_its_parents_team():
+    table, backend = noisy_table(40_000, 9), CpuBackend(3)
+    expected = boost(trainer_for(table, PARAMS, backend), 2)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_same_run(boost(trainer_for(table, PARAMS, backend), 2), expected), daemon=True
+    )
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
+def test_a_fit_outlives_the_main_thread():
+    printed = subprocess.check_output([sys.executable, "-c", AFTER_THE_MAIN_THREAD], text=True, timeout=300)
+    assert printed.splitlines()[-1] == "True"

@@ -1,0 +1,169 @@
+import csv
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import waveboost
+from waveboost import cli
+from waveboost.utils import log
+
+ROWS = 300
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process and in a scratch folder. Gives the exit status and the messages."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(log, "_output", log._Output())
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["waveboost", *command.split(), "device_type=cpu"])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        output, messages = capsys.readouterr()
+        assert not output
+        return stop.value.code, messages
+
+    return run
+
+
+@pytest.fixture
+def table(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"size": random.normal(size=ROWS), "zip": np.resize(["007", "120", "900"], ROWS)})
+    table["price"] = table["size"] + 5 * (table["zip"] == "120")
+    table.to_csv(tmp_path / "table.csv", index=False)
+    return table
+
+
+def read_back(path="out.csv"):
+    return pd.read_csv(path, float_precision="round_trip")
+
+
+def test_the_command_line_gives_the_model_of_the_python_api(run, table):
+    status, messages = run("train table.csv --target price --model model.txt n_estimators=15 num_leaves=7")
+    assert status == 0 and "300 rows and 2 features" in messages and "Categories: zip." in messages
+    assert run("predict model.txt table.csv --output out.csv")[0] == 0
+    features = table[["size", "zip"]]
+    params = {"num_leaves": 7, "device_type": "cpu"}
+    expected = waveboost.train(params, waveboost.Dataset(features, table["price"]), 15).predict(features)
+    assert read_back().to_dict("list") == {"prediction": expected.tolist()}
+
+    # These ids all look like numbers, and the file is as a German spreadsheet saves it.
+    few = table["zip"] != "007"
+    features[few].iloc[:, ::-1].to_csv("few.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
+    assert run("predict model.txt few.csv --output out.csv")[0] == 0
+    assert read_back()["prediction"].tolist() == expected[few].tolist()
+
+
+def test_dataset_and_predict_take_a_path(table, tmp_path):
+    params = {"header": True, "label_column": "name:price", "device_type": "cpu"}
+    train_set = waveboost.Dataset(tmp_path / "table.csv", params=params)
+    table[table["zip"] != "007"].to_csv(tmp_path / "valid.csv", index=False)
+    valid_set = waveboost.Dataset(tmp_path / "valid.csv", reference=train_set, params=params)
+    booster = waveboost.train(params, train_set, 60, valid_sets=[valid_set])
+    assert booster.best_score["valid_0"]["l2"] < 0.1
+    assert booster.predict(tmp_path / "table.csv").tolist() == booster.predict(table).tolist()
+
+
+@pytest.mark.parametrize(
+    ("classes", "setting", "written"),
+    [
+        (["no", "yes", "no"], "", ["no", "yes", "no"]),
+        (["=1+1", "Größe", "-2"], "", ["'=1+1", "Größe", "'-2"]),
+        (["01", "02", "10"], "", ["'01", "'02", "'10"]),
+        ([-1, 1, -1], "objective=binary", ["-1", "1", "-1"]),
+        ([3, 1, 2], "objective=softmax", ["3", "1", "2"]),
+    ],
+)
+def test_classes_come_back_by_name_and_stay_text(run, table, classes, setting, written):
+    table.assign(price=np.resize(classes, ROWS)).to_csv("table.csv", index=False)
+    assert run(f"train table.csv --target price --model model.txt num_trees=10 {setting}")[0] == 0
+    assert run("predict model.txt table.csv --output out.csv")[0] == 0
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["prediction", *(f"probability_{name}" for name in sorted(set(classes)))]
+    assert [row[0] for row in rows] == written * (ROWS // 3)
+    assert np.allclose([sum(map(float, row[1:])) for row in rows], 1)
+
+
+def test_validation_and_early_stopping(run, table):
+    table.assign(price=table["price"].to_numpy()[::-1]).to_parquet("valid.parquet")
+    status, messages = run("train table.csv --target price --valid valid.parquet --model m early_stopping=3")
+    assert status == 0 and "valid.parquet: l2 " in messages
+    assert waveboost.Booster(model_file="m").current_iteration() < 100
+
+
+def test_ranking_with_weights_and_an_ignored_column(run, table):
+    table = table.assign(query=np.arange(ROWS) // 10, trust=2, note="-", grade=(table["price"] > 2) * 1)
+    table.drop(columns="price").to_csv("table.csv", index=False)
+    columns = "group_column=name:query weight_column=name:trust ignore_column=name:note"
+    command = f"train table.csv --target grade --valid table.csv --model m objective=lambdarank {columns}"
+    status, messages = run(f"{command} num_trees=5 eval_at=1")
+    assert status == 0 and "ndcg@1 1" in messages
+    assert waveboost.Booster(model_file="m").feature_name() == ["size", "zip"]
+
+
+def test_libsvm_needs_no_target(run, table):
+    with open("rows.svm", "w") as file:
+        file.writelines(f"{int(size > 0)} 2:{size}\n" for size in table["size"])
+    assert run("train rows.svm --model model.txt objective=binary num_trees=10 verbose=-1") == (0, "")
+    assert run("predict model.txt rows.svm --output out.csv")[0] == 0
+    assert (read_back()["prediction"] == (table["size"] > 0)).mean() > 0.98
+
+
+def test_a_lightgbm_model_predicts_a_file(run, table):
+    lightgbm = pytest.importorskip("lightgbm")
+    table = table.assign(floor=np.resize([30, 10, 20, 10], ROWS)).rename(columns={"size": "floor area"})
+    table.to_csv("table.csv", index=False)
+    features = table.drop(columns="price").astype({"zip": "category", "floor": "category"})
+    data = lightgbm.Dataset(features, table["price"] + table["floor"])
+    theirs = lightgbm.train({"verbose": -1, "num_threads": 1}, data, 5).save_model("model.txt")
+    assert run("predict model.txt table.csv --output out.csv")[0] == 0
+    assert np.allclose(read_back()["prediction"], theirs.predict(features), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train table.csv --model m", "--target COL"),
+        ("train table.csv --target prise --model m", "nearest name is 'price'"),
+        ("train absent.csv --target price --model m", "absent.csv does not exist"),
+        ("train table.csv --target price --model ./table.csv", "would overwrite an input"),
+        ("train table.csv --target price --model nowhere/m", "folder nowhere does not exist"),
+        ("train table.csv --target price --model .", "regular file"),
+        ("train table.csv --target price --model m num_leaves", "write KEY=VALUE"),
+        ("train table.csv --target price --model m num_leaves=1", "num_leaves must be"),
+        ("train table.csv --target price --model m seed=1 seed=2", "seed is given twice"),
+        ("train table.csv --target price --model m objective=binery", "objective must be"),
+        ("train table.csv --target price --model m objective=multiclass", "set num_class=300"),
+        ("train table.csv --target zip --model m objective=binary", "has 3 classes"),
+        ("train table.csv --target zip --model m num_class=4", "but num_class is 4"),
+        ("predict table.csv table.csv --output m", "model"),
+        ("predict absent.txt table.csv --output m", "absent.txt"),
+        ("predict absent.txt table.csv --output table.csv", "would overwrite an input"),
+        ("predict absent.txt table.csv --output m num_leaves=3", "does not take num_leaves"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_changes_no_file(run, table, tmp_path, command, message):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, messages = run(command)
+    (line,) = messages.splitlines()
+    assert status == 1 and line.startswith("Error: ") and message in line
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_class_that_training_lacks(run, table):
+    table.assign(zip="555").to_csv("valid.csv", index=False)
+    status, messages = run("train table.csv --target zip --valid valid.csv --model m")
+    assert status == 1 and "valid.csv has the class '555'" in messages
+
+
+def test_the_module_runs_as_a_program():
+    output = subprocess.check_output([sys.executable, "-m", "waveboost", "--help"], text=True)
+    assert all(command in output for command in ("train", "predict", "doctor"))

@@ -1,0 +1,1 @@
+"""What the tests share: sample data, stand-ins for GPUs and NCCL, and programs for other processes."""

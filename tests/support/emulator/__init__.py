@@ -1,0 +1,206 @@
+"""Runs the CUDA kernels on the host, so that a machine without a GPU tests their logic.
+
+It shows nothing about speed, or about races between blocks.
+"""
+
+import ctypes
+import hashlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime import compiler, discovery
+from waveboost.collectives import nccl
+
+AVAILABLE = platform.system() == "Linux" and platform.machine() == "x86_64" and bool(shutil.which("g++"))
+DEVICES = 8
+FAULTS = {1: "arguments of the wrong number or size", 2: "lanes diverged", 3: "shared memory overrun"}
+FLAGS = [
+    "-std=c++17",
+    "-O1",
+    "-g1",
+    "-shared",
+    "-fPIC",
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+    "-fwrapv",
+]
+FLAGS += [
+    "-fno-gnu-unique",
+    "-fcf-protection=none",
+    "-fsanitize=alignment",
+    "-fsanitize-undefined-trap-on-error",
+]
+building = threading.Lock()
+
+
+@cache
+def library(file):
+    dynamic_shared = r"extern __shared__ (?:__align__\(\d+\) )?(\w+) (\w+)\[\];"
+    source = re.sub(dynamic_shared, r"\1* \2 = (\1*)emulator::block->shared;", compiler.source_of(file))
+    source = (Path(__file__).parent / "device.h").read_text() + source
+    for name in compiler.kernel_names(file):
+        source += (
+            f'\nextern "C" int launch_{name}(long* s, void** v) {{ return emulator::launch({name}, s, v); }}'
+        )
+    digest = hashlib.sha256(repr((source, FLAGS)).encode()).hexdigest()[:20]
+    path = (
+        Path(tempfile.gettempdir()) / f"waveboost-emulator-{os.getuid()}" / f"{Path(file).name}-{digest}.so"
+    )
+    with building:
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            draft = path.with_suffix(f".{os.getpid()}")
+            subprocess.run(["g++", *FLAGS, "-x", "c++", "-", "-o", draft], input=source.encode(), check=True)
+            draft.replace(path)
+    return ctypes.CDLL(str(path))
+
+
+class DeviceArray(np.ndarray):
+    """Marks emulated device memory, so that a host array passed to a kernel is caught."""
+
+
+class PinnedArray(np.ndarray):
+    """Marks the only host memory that a recording may copy from."""
+
+
+def as_bytes(array):
+    assert array.flags.c_contiguous
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+def kernel_argument(value):
+    if value is None or isinstance(value, DeviceArray):
+        return np.array([0 if value is None else value.ctypes.data], np.uint64)
+    is_struct = isinstance(value, np.ndarray) and value.size == 1 and value.dtype.names
+    assert is_struct or isinstance(value, np.generic), f"{type(value)} is no kernel argument"
+    return np.array(value)
+
+
+class EmulatedBackend(CudaBackend):
+    def __init__(self, device=0):
+        self.xp = np
+        self.device = device
+        self.architecture = 90
+        self.multiprocessors = 2
+        self.shared_bytes_per_multiprocessor = 228 * 1024
+        self.shared_bytes = 227 * 1024
+        self.waiter = lambda event: None
+        self.recording = None
+        self.can_repeat = True
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        pass
+
+    def queue(self, step):
+        if self.recording is None:
+            step()
+        else:
+            self.recording.append(step)
+
+    def load(self, *files):
+        for file in files:
+            library(file)
+
+    def launch(self, file, name, grid, threads, *arguments, shared=0, early=False):
+        blocks = (*(grid if isinstance(grid, tuple) else (grid,)), 1, 1)[:3]
+        assert min(blocks) > 0 and max(blocks[1:]) < 65536 and threads <= 1024 and shared <= self.shared_bytes
+        values = [kernel_argument(argument) for argument in arguments]
+        shape = np.array([*blocks, threads, shared, len(values), *(value.nbytes for value in values)])
+        function = getattr(library(file), f"launch_{name}")
+
+        def step():
+            pointers = np.array([value.ctypes.data for value in values], np.uint64)
+            fault = function(ctypes.c_void_p(shape.ctypes.data), ctypes.c_void_p(pointers.ctypes.data))
+            assert not fault, f"{name}: {FAULTS[fault]}"
+
+        self.queue(step)
+
+    def address(self, array):
+        return int(kernel_argument(array)[0])
+
+    def empty(self, shape, dtype):
+        assert self.recording is None
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        memory = np.full(size + 256, 0xA5, np.uint8)
+        start = -memory.ctypes.data % 256
+        return memory[start : start + size].view(dtype).reshape(shape).view(DeviceArray)
+
+    def pinned(self, shape, dtype):
+        return np.empty(shape, dtype).view(PinnedArray)
+
+    def clear(self, array):
+        self.queue(lambda: as_bytes(array).fill(0))
+
+    def write(self, target, host):
+        assert isinstance(target, DeviceArray) and host.nbytes == target.nbytes
+        assert self.recording is None or isinstance(host, PinnedArray)
+        self.queue(lambda: np.copyto(as_bytes(target), as_bytes(np.ascontiguousarray(host))))
+
+    def copy(self, target, source):
+        assert isinstance(source, DeviceArray) and source.nbytes == target.nbytes
+        self.queue(lambda: np.copyto(as_bytes(target), as_bytes(source)))
+
+    read = copy
+
+    def download(self, array):
+        assert self.recording is None and isinstance(array, DeviceArray) and array.flags.c_contiguous
+        return np.array(array, subok=False)
+
+    def event(self):
+        return SimpleNamespace(done=True)
+
+    def follow(self, event):
+        pass
+
+    def record(self, steps):
+        self.recording = recorded = []
+        try:
+            steps()
+        finally:
+            self.recording = None
+
+        def replay():
+            for step in recorded:
+                step()
+
+        return replay
+
+    def repeat(self, body):
+        condition, outer = np.ones(1, np.uint32), self.recording
+        once = self.record(lambda: body(np.uint64(condition.ctypes.data)))
+        self.recording = outer
+
+        def loop():
+            condition[0] = 1
+            while condition[0]:
+                once()
+
+        outer.append(loop)
+
+    def free_bytes(self):
+        return 2**30
+
+    def release(self):
+        pass
+
+
+def install(patch):
+    """Make `device_type="cuda"` use the emulator. `patch` is a `pytest.MonkeyPatch`."""
+    patch.setattr(discovery, "gpu_count", lambda: DEVICES)
+    patch.setattr(discovery, "gpu_is_usable", lambda device: device < DEVICES)
+    patch.setattr(discovery, "open_gpu", EmulatedBackend)
+    patch.setattr(nccl, "load_nccl", lambda: None)  # The real one cannot reach emulated memory.
