@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from itertools import product
 from unittest.mock import patch
 
@@ -22,8 +21,8 @@ from waveboost.parameters import resolve
 from waveboost.tables.table import as_table
 
 SHAPES = {"tall": (10_500_000, 28), "wide": (400_000, 2000), "long": (115_000_000, 13)}
-TUNINGS = list(product((8, 12, 14), (4, 8, 16), (2, 3, 5)))
-"""Copying threads, MiB in a piece, and pieces being filled."""
+TUNINGS = list(product((32, 64), (4, 8, 16), (2, 3, 5)))
+"""MiB in a block, MiB in one thread's task, and blocks being filled."""
 
 
 def random_table(rows, features):
@@ -50,7 +49,7 @@ def prepare(device, X, y):
 def stage_times(device, X, y):
     times = defaultdict(float)
     with open_backend(device) as backend, ExitStack() as patches:
-        edges = backend.operations("edges")
+        edges = type(backend.edges)
         stages = {
             "check labels": (fields.Fields, "targets"),
             "find bins": (contents, "find_binning"),
@@ -97,16 +96,13 @@ def link_time(device, X):
 def tune(X):
     from waveboost.backends.cuda import staging
 
-    for threads, piece, ahead in TUNINGS:
-        sizes = {"PIECE_BYTES": piece * 2**20, "PIECES_AHEAD": ahead}
+    for block, task, ahead in TUNINGS:
         with (
-            ThreadPoolExecutor(threads) as pool,
-            patch.multiple(
-                staging, _copiers=lambda _, pool=pool: pool, _copier_count=partial(int, threads), **sizes
-            ),
+            patch.object(staging.CudaStaging, "block_bytes", block * 2**20),
+            patch.multiple(staging, TASK_BYTES=task * 2**20, BLOCKS_AHEAD=ahead),
         ):
             speed = X.nbytes / min(link_time("cuda", X) for _ in range(4)) / 1e6
-        print(f"  {threads:2} threads, {ahead} pieces of {piece:2} MiB: {speed:5.1f} GB/s")
+        print(f"  {ahead} blocks of {block} MiB, in tasks of {task:2} MiB: {speed:5.1f} GB/s")
 
 
 def main():
@@ -114,7 +110,7 @@ def main():
     parser.add_argument("shapes", nargs="*", default=list(SHAPES), help=", ".join(SHAPES))
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
-    parser.add_argument("--tune", action="store_true", help="also try other thread counts and buffer sizes")
+    parser.add_argument("--tune", action="store_true", help="also try other buffer sizes")
     options = parser.parse_args()
     prepare(options.device, *random_table(1000, 4))  # Compiles the kernels.
     for name in options.shapes:

@@ -3,7 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from waveboost.compat import released_names
 from waveboost.errors import ClusterError, DeviceError, InputError, LightGBMError
+from waveboost.utils.version import VERSION
 
 if TYPE_CHECKING:
     from waveboost.booster import Booster
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
     from waveboost.training.custom import on_device
     from waveboost.utils.log import register_logger
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # The Dask estimators are left out, so that `from waveboost import *` works without Dask.
 __all__ = [
@@ -86,9 +88,11 @@ _EXPORTS = {
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 _SUBMODULES = ("basic", "callback", "dask", "engine", "mpi", "plotting", "sklearn")
 
+released_names.install()
+
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
+    if name in _SUBMODULES or released_names.has_moved(name):
         return importlib.import_module(f"waveboost.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'waveboost' has no attribute {name!r}")

@@ -1,22 +1,28 @@
 """`Booster`: a model, and while it has a training set, the run that extends it."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
+import numpy as np
+
 from waveboost.dataset import Dataset
 from waveboost.errors import ClusterError, DeviceError, InputError
+from waveboost.model import dump
 from waveboost.model.model import Model
 from waveboost.model.reading import parse_model, read_model
-from waveboost.model.writing import model_text
+from waveboost.model.writing import model_text, warn_of_levels_that_lightgbm_misreads
 from waveboost.parameters import PARAMETERS, Config, canonical_name, canonicalize, resolve
 from waveboost.parameters.config import MACHINE_NAMES
+from waveboost.prediction.device_model import OutputKind
 from waveboost.prediction.predictor import Predictor
 from waveboost.ranks import cluster
 from waveboost.structs.evaluation import EvalResult
 from waveboost.training import custom
 from waveboost.training.refitting import refitted
 from waveboost.training.session import Session, training_config
+from waveboost.utils.atomic_files import write_atomically
 
 if TYPE_CHECKING:
     from waveboost.ranks.run import Run
@@ -24,8 +30,11 @@ if TYPE_CHECKING:
 _PICKLE_FORMAT = 1
 
 
-class Booster(Predictor):
-    """A boosted model: an empty one to train on `train_set`, or one read from a file or a string."""
+class Booster:
+    """A boosted model: an empty one to train on `train_set`, or one read from a file or a string.
+
+    Where a method takes `num_iteration`, None means up to `best_iteration`, and 0 or less means all rounds.
+    """
 
     def __init__(
         self,
@@ -43,25 +52,27 @@ class Booster(Predictor):
         elif model_str is not None:
             self._hold(parse_model(model_str), params)
 
-    def _reset(self, source: Model | Session, params: dict[str, Any]) -> None:
+    def _reset(self, source: Model | Session, params: dict[str, Any], predictor: Predictor) -> None:
         self._source = source
+        self._predictor = predictor
         self.params = _without_function(params)
         self.best_iteration = -1
+        """The best round that early stopping found, counted from 1; not positive without one."""
         self.best_score: dict[str, dict[str, float]] = {}
         self.name_valid_sets: list[str] = []
         self._train_data_name = "training"
         self._objective: custom.Function | None = None
 
     def _start(self, params: dict[str, Any], train_set: Dataset, start_model: Model | None) -> None:
-        self._machine = training_config(params, train_set)
+        config = training_config(params, train_set)
         given = _merged(train_set.get_params(), params)  # Once it is binned, a Dataset lists defaults too.
-        self._reset(Session(self._machine, train_set, start_model), given)
+        self._reset(Session(config, train_set, start_model), given, Predictor(config))
         objective = canonicalize(params).get("objective")
         self._objective = objective if callable(objective) else None
 
     def _hold(self, model: Model, params: dict[str, Any] | None) -> None:
-        self._reset(model, _merged(model.parameters, params or {}))
-        self._machine = resolve(_merged(model.parameters, params)) if params else Config()
+        merged = _merged(model.parameters, params or {})
+        self._reset(model, merged, Predictor(resolve(merged) if params else Config()))
 
     @property
     def _model(self) -> Model:
@@ -108,7 +119,7 @@ class Booster(Predictor):
     def _predict_with(self, params: dict[str, Any]) -> None:
         """Take over those of the parameters that say where and how to predict."""
         merged = _merged(self.params, _machine_params(params))
-        self._machine, self.params = resolve(_machine_params(merged)), merged
+        self._predictor, self.params = Predictor(resolve(_machine_params(merged))), merged
 
     def _keep_best_rounds(self) -> None:
         self._source = self.free_dataset()._rounds(0, None)
@@ -129,12 +140,14 @@ class Booster(Predictor):
             raise InputError(
                 "This Booster was pickled by LightGBM or a newer waveboost. Move it over with save_model."
             )
-        self._reset(parse_model(state["model"]), state["params"])
-        self._machine = resolve(_machine_params(self.params))
+        predictor = Predictor(resolve(_machine_params(state["params"])))
+        self._reset(parse_model(state["model"]), state["params"], predictor)
         self.best_iteration = state["best_iteration"]
         self.best_score = state["best_score"]
         self.name_valid_sets = list(state["name_valid_sets"])
         vars(self).update(state["attributes"])
+
+    # Training, and changing the model.
 
     def model_from_string(self, model_str: str) -> Self:
         """Replace the model, and end any training."""
@@ -178,7 +191,7 @@ class Booster(Predictor):
             self._source.reconfigure(config)
         else:
             config = resolve(merged)
-        self.params, self._machine = merged, config
+        self.params, self._predictor = merged, Predictor(config)
         return self
 
     def update(self, train_set: Dataset | None = None, fobj: custom.Function | None = None) -> bool:
@@ -273,9 +286,134 @@ class Booster(Predictor):
             leaves = self.predict(data, num_iteration=-1, pred_leaf=True, **kwargs)
             model = refitted(self._model, leaves, dataset, _merged(params, dataset_params or {}))
         booster = Booster.__new__(Booster)
-        booster._reset(model, params)
-        booster._machine = self._machine
+        booster._reset(model, params, self._predictor)
         return booster
+
+    # Predicting, inspecting and saving, which need only the model.
+
+    def _rounds(self, start_iteration: int, num_iteration: int | None) -> Model:
+        if num_iteration is None:
+            num_iteration = self.best_iteration if start_iteration <= 0 else -1
+        return self._model.rounds(start_iteration, num_iteration)
+
+    def predict(
+        self,
+        data: Any,
+        start_iteration: int = 0,
+        num_iteration: int | None = None,
+        raw_score: bool = False,
+        pred_leaf: bool = False,
+        pred_contrib: bool = False,
+        data_has_header: bool = False,
+        validate_features: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Predict for a table or a data file. A GPU array in gives a GPU array out.
+
+        `raw_score` gives the sums of leaves, `pred_leaf` each tree's leaf, and `pred_contrib` each feature's
+        SHAP value and then the expected value. Named columns are always matched by name, whatever
+        `validate_features` says. `kwargs` choose the device: `device_type`, `gpu_device_id`, `num_threads`.
+        """
+        model = self._rounds(start_iteration, num_iteration)
+        output: OutputKind = (
+            "contribution" if pred_contrib else "leaf" if pred_leaf else "raw" if raw_score else "value"
+        )
+        return self._predictor.predict(model, data, output, data_has_header, kwargs)
+
+    def num_model_per_iteration(self) -> int:
+        """The trees in a round: the classes of a multiclass model, and otherwise 1."""
+        return self._model.trees_per_round
+
+    def num_trees(self) -> int:
+        return len(self._model.trees)
+
+    def num_feature(self) -> int:
+        return self._model.feature_count
+
+    def feature_name(self) -> list[str]:
+        return list(self._model.schema.names)
+
+    @property
+    def pandas_categorical(self) -> list[list[Any]] | None:
+        """The levels of each categorical column of the training table."""
+        return self._model.schema.pandas_categorical
+
+    def lower_bound(self) -> float:
+        """No raw score is below this."""
+        return self._model.bounds()[0]
+
+    def upper_bound(self) -> float:
+        """No raw score is above this."""
+        return self._model.bounds()[1]
+
+    def get_leaf_output(self, tree_id: int, leaf_id: int) -> float:
+        return self._model.leaf_output(tree_id, leaf_id)
+
+    def feature_importance(self, importance_type: str = "split", iteration: int | None = None) -> np.ndarray:
+        """How often each feature splits, or with `"gain"` how much, in the first `iteration` rounds."""
+        return self._rounds(0, iteration).importances(importance_type)
+
+    def get_split_value_histogram(
+        self, feature: int | str, bins: int | str | None = None, xgboost_style: bool = False
+    ) -> Any:
+        """`numpy.histogram` of a feature's thresholds, by default with a bin for each distinct one.
+
+        `xgboost_style` gives a table of the upper edges and counts of the bins that are not empty.
+        """
+        values = self._rounds(0, None).split_values(feature)
+        distinct = max(len(np.unique(values)), 1)
+        if bins is None or (xgboost_style and isinstance(bins, int)):
+            bins = distinct if bins is None else min(int(bins), distinct)
+        counts, edges = np.histogram(values, bins)
+        if not xgboost_style:
+            return counts, edges
+        import pandas as pd
+
+        return pd.DataFrame(np.column_stack((edges[1:], counts))[counts > 0], columns=["SplitValue", "Count"])
+
+    def trees_to_dataframe(self) -> Any:
+        """A pandas table with one row for each node."""
+        return dump.trees_to_dataframe(self._rounds(0, None))
+
+    def dump_model(
+        self,
+        num_iteration: int | None = None,
+        start_iteration: int = 0,
+        importance_type: str = "split",
+        object_hook: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+    ) -> dict[str, Any]:
+        """The model as nested dictionaries, each passed through `object_hook`."""
+        return dump.dump_model(self._saved(start_iteration, num_iteration), importance_type, object_hook)
+
+    def model_to_string(
+        self, num_iteration: int | None = None, start_iteration: int = 0, importance_type: str = "split"
+    ) -> str:
+        """The model in LightGBM's text format."""
+        return model_text(self._saved(start_iteration, num_iteration), importance_type)
+
+    def _saved(self, start_iteration: int, num_iteration: int | None) -> Model:
+        return self._rounds(start_iteration, self.best_iteration if num_iteration is None else num_iteration)
+
+    def save_model(
+        self,
+        filename: str | os.PathLike[str],
+        num_iteration: int | None = None,
+        start_iteration: int = 0,
+        importance_type: str = "split",
+    ) -> Self:
+        """Write `model_to_string` to a file, atomically, and return the booster."""
+        warn_of_levels_that_lightgbm_misreads(self._model)
+        write_atomically(
+            filename, self.model_to_string(num_iteration, start_iteration, importance_type).encode()
+        )
+        return self
+
+    def to_lightgbm(self) -> Any:
+        """The model as a `lightgbm.Booster`, for tools that accept no other class."""
+        import lightgbm
+
+        warn_of_levels_that_lightgbm_misreads(self._model)
+        return lightgbm.Booster(model_str=self.model_to_string())
 
 
 InitModel: TypeAlias = Booster | str | os.PathLike[str] | None
@@ -299,7 +437,7 @@ def _start_model(init_model: Any) -> Model:
 
 
 _OWN_ATTRIBUTES = {
-    "_source", "_machine", "_objective", "_train_data_name",
+    "_source", "_predictor", "_objective", "_train_data_name",
     "params", "best_iteration", "best_score", "name_valid_sets",
 }  # fmt: skip
 

@@ -30,6 +30,8 @@ History: TypeAlias = dict[str, dict[str, list[float]]]
 
 @dataclass
 class CallbackEnv:
+    """What a callback is told about the round."""
+
     model: Any
     """The `Booster`, or the `CVBooster` in `cv`."""
     params: dict[str, Any]
@@ -187,7 +189,7 @@ class _EarlyStopping:
         if self.stopping_rounds <= 0:
             return
         if str(canonicalize(env.params).get("boosting")).lower() == "dart":
-            log.caution(
+            log.warn_user(
                 "Early stopping is off under boosting='dart', where later rounds rescale earlier trees."
             )
             return
@@ -198,7 +200,7 @@ class _EarlyStopping:
             if set_name != env.model._train_data_name and metric_name in deltas:
                 self._deltas[position] = deltas[metric_name]
         if not self._deltas:
-            log.caution("Early stopping is off, because only the training set is measured.")
+            log.warn_user("Early stopping is off, because only the training set is measured.")
         elif self.verbose:
             _say(f"Training until validation scores don't improve for {self.stopping_rounds} rounds")
 

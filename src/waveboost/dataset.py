@@ -2,42 +2,43 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
-from waveboost.backends import Backend, open_backend
+from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.data import saved
-from waveboost.data.accessors import FieldAccessors
-from waveboost.data.bin_finding import sample_rows
-from waveboost.data.contents import FILE_PARAMETERS, Contents
-from waveboost.data.fields import Fields, slice_targets
-from waveboost.data.layout import BIN_PARAMETERS, Binning
+from waveboost.data.binner import Binner
+from waveboost.data.contents import Contents
+from waveboost.data.fields import Fields, checked_field_name
+from waveboost.data.interface import MemoryEstimate
+from waveboost.data.layout import Binning
 from waveboost.errors import InputError
-from waveboost.parameters import Config, canonicalize, resolve
-from waveboost.structs.rows import MAX_RANK_ROWS, BinLayout, Shard
+from waveboost.parameters import Config
+from waveboost.structs.rows import BinLayout, Shard
 from waveboost.structs.schema import Schema
 from waveboost.tables.batches import Sequence
 from waveboost.tables.inputs import as_array, is_on_gpu, rows_of
-from waveboost.tables.schema_inference import feature_names, feature_positions, infer_schema
-from waveboost.tables.sources import pick
+from waveboost.tables.schema_inference import feature_names
 from waveboost.tables.table import Table
-from waveboost.utils import log
 
 __all__ = ["Dataset", "Sequence"]
 
 Names = Iterable[str] | Literal["auto"] | None
 Features = Iterable[str | int] | Literal["auto"] | None
-Foresight = Callable[[Config, BinLayout, int, bool], Mapping[str, int]]
-"""From the parameters, layout, row count and sparseness, the bytes that a fit will need beside the bins."""
-
-_DEVICE_PARAMETERS = ("device_type", "gpu_device_id", "num_threads")
 
 
-class Dataset(FieldAccessors):
+def _field(name: str) -> property:
+    return property(
+        lambda dataset: dataset._contents.fields.given[name],
+        lambda dataset, value: dataset._contents.fields.set(name, value),
+        doc=f"The {name} as it was given.",
+    )
+
+
+class Dataset:
     """Training or validation data.
 
     `data` is an array, a data frame, a sparse matrix, a `Sequence`, a list of arrays or sequences, or a
@@ -46,6 +47,11 @@ class Dataset(FieldAccessors):
     A `reference` lends its bins, categories and names. `group` holds the number of rows in each query.
     With `free_raw_data`, the Dataset lets go of `data` at its first fit and keeps only the bins.
     """
+
+    label = _field("label")
+    weight = _field("weight")
+    group = _field("group")
+    init_score = _field("init_score")
 
     def __init__(
         self,
@@ -84,18 +90,15 @@ class Dataset(FieldAccessors):
         twin._contents.fields = copy.copy(self._contents.fields)
         return twin
 
-    # What training uses.
+    # `TrainingData`, which a run calls.
 
     def row_count(self, config: Config) -> int:
-        """The rows in this process. `config` says how to read a file."""
         return self._opened(config).count
 
     def home_gpu(self, config: Config) -> int | None:
-        """The one GPU that holds the bins, or the raw rows if there are no bins yet."""
         return self._opened(config).gpu
 
     def raw_table(self, config: Config, schema: Schema) -> Table:
-        """The rows in this process, for an earlier model to predict."""
         return self._opened(config).table(schema, "Continuing or refitting a model")
 
     def shard(
@@ -104,95 +107,33 @@ class Dataset(FieldAccessors):
         backend: Backend,
         collective: Collective,
         rows: range | None = None,
-        foresee: Foresight | None = None,
+        foresee: MemoryEstimate | None = None,
     ) -> Shard:
-        """One rank's binned rows and targets.
-
-        Without `rows`, this Dataset holds only that rank's part of the table, and all ranks call this
-        together. With them, it holds the whole table, and no other rank is consulted.
-        """
-        contents = self._opened(config)
-        collective = collective if rows is None else Collective()
-        rows = range(contents.count) if rows is None else rows
-        _check_row_count(len(rows))
-        census = contents.census(config, collective)
-        binning = self._find_binning(config, backend, collective)
-        needs = foresee(config, binning.layout, len(rows), census.is_sparse) if foresee else {}
-        bins = contents.bins(binning, rows, census.is_sparse, backend, needs)
+        shard = self._binner().shard(config, backend, collective, rows, foresee)
         self._is_constructed = True
         if self.free_raw_data:
-            contents.free_raw()
-        targets = slice_targets(census.targets, rows)
-        return Shard(bins, targets, census.first_row + rows.start, census.total_rows)
+            self._contents.free_raw()
+        return shard
 
     @property
     def schema(self) -> Schema:
-        root = self._root()
-        contents = root._opened()
-        if contents.binning is not None:
-            return contents.binning.schema
-        config, (source, rows) = root._own_config(), contents.raw_rows("Naming the features")
-        sample = source.loaded(pick(rows, sample_rows(config, [len(rows)], 0)))
-        return infer_schema(*sample, Collective(), root._names(), root._categorical(config))
+        return self._binner().schema()
 
     @property
     def layout(self) -> BinLayout:
         return self._binning().layout
 
+    def _binner(self) -> Binner:
+        names = _explicit(self.feature_name, "feature_name")
+        categorical = _explicit(self.categorical_feature, "categorical_feature")
+        reference = None if self.reference is None else self.reference._binner()
+        return Binner(self._contents, self.params, names, categorical, reference)
+
     def _root(self) -> "Dataset":
         return self if self.reference is None else self.reference._root()
 
-    def _names(self) -> list[Any] | None:
-        return _explicit(self.feature_name, "feature_name")
-
-    def _categorical(self, config: Config) -> list[Any] | None:
-        own = _explicit(self.categorical_feature, "categorical_feature")
-        if own is not None and config.categorical_feature and list(config.categorical_feature) != own:
-            log.caution("The Dataset's categorical_feature overrides the one in params.")
-        return (list(config.categorical_feature) or None) if own is None else own
-
-    def _own_config(self) -> Config:
-        own = canonicalize(self.params)
-        wanted = (*_DEVICE_PARAMETERS, "min_data_in_leaf", "seed")
-        return resolve({name: own[name] for name in wanted if name in own} | self._parameters())
-
     def _opened(self, config: Config | None = None) -> Contents:
-        reference = self.reference
-        self._contents.open(
-            config and self._file_config(config),
-            lambda: self._file_config(self._own_config()),
-            lambda: reference.schema if reference else None,
-        )
-        return self._contents
-
-    def _file_config(self, config: Config) -> Config:
-        """A Dataset's own word wins, since a validation file may differ from the training file."""
-        if not isinstance(self._contents.raw, str | os.PathLike):
-            return config
-        own, given = self._own_config(), canonicalize(self.params)
-        changes = {name: getattr(own, name) for name in FILE_PARAMETERS if name in given}
-        return replace(config, **changes, categorical_feature=tuple(self._categorical(config) or ()))
-
-    def _find_binning(self, config: Config, backend: Backend, collective: Collective) -> Binning:
-        root = self._root()
-        contents = root._opened(config)
-        binning = contents.find_binning(root._names(), root._categorical(config), config, backend, collective)
-        for name in self._overridden(config, binning.schema) if root is not self else ():
-            log.warning(f"A Dataset follows its reference, so its own {name} has no effect.")
-        return binning
-
-    def _overridden(self, config: Config, schema: Schema) -> Iterator[str]:
-        own, given = self._own_config(), canonicalize(self.params)
-        yield from (
-            name for name in BIN_PARAMETERS if name in given and vars(own)[name] != vars(config)[name]
-        )
-        if (names := self._names()) is not None and tuple(map(str, names)) != schema.names:
-            yield "feature_name"
-        declared = _explicit(self.categorical_feature, "categorical_feature")
-        if declared and set(feature_positions(declared, schema.names, schema.columns)) - set(
-            schema.categorical
-        ):
-            yield "categorical_feature"
+        return self._binner().opened(config)
 
     def _binning(self) -> Binning:
         contents = self._root()._opened()
@@ -202,14 +143,6 @@ class Dataset(FieldAccessors):
             raise InputError("The data has no rows.")
         return contents.binning
 
-    def _parameters(self) -> dict[str, Any]:
-        own = canonicalize(self.params)
-        inherited = {} if self.reference is None else self.reference._parameters()
-        if self.reference is None and self._contents.binning is not None and not self._contents.has_raw:
-            inherited = self._contents.binning.parameters
-        names = (*BIN_PARAMETERS, *FILE_PARAMETERS, "categorical_feature")
-        return inherited | {name: own[name] for name in names if name in own}
-
     # LightGBM's methods.
 
     def construct(self) -> Self:
@@ -217,28 +150,9 @@ class Dataset(FieldAccessors):
 
         A fit bins them again if it has other bin parameters, or other ranks.
         """
-        contents = self._opened()
-        _check_row_count(contents.count)
-        contents.fields.targets(contents.count)
-        root = self._root()._opened()
-        present = root.binning
-        # A rank without rows has nothing to bin until it meets the others.
-        if not contents.holds_bins(present) if present else root.count:
-            config = self._own_config()
-            with self._open_backend(config) as backend:
-                try:
-                    binning = present or self._find_binning(config, backend, Collective())
-                    contents.bins(binning, range(contents.count), contents.is_sparse, backend, {})
-                finally:
-                    backend.release()
+        self._binner().bin_all_rows()
         self._is_constructed = True
         return self
-
-    def _open_backend(self, config: Config) -> Backend:
-        holder = self._contents.raw_rows("Binning")[0].device
-        if config.device_type == "cuda" or (config.device_type == "auto" and holder is not None):
-            return open_backend("cuda", config.gpu_device_id if config.gpu_device_id >= 0 else holder or 0)
-        return open_backend("cpu", threads=config.num_threads)
 
     def create_valid(
         self,
@@ -305,7 +219,7 @@ class Dataset(FieldAccessors):
         raw = self._root()._contents.raw
         if isinstance(raw, str | os.PathLike) and saved.is_saved(raw):
             self._root()._opened()
-        return self._parameters()
+        return self._binner().parameters()
 
     @property
     def data(self) -> Any:
@@ -337,12 +251,12 @@ class Dataset(FieldAccessors):
         return count if count > 1 else 0
 
     def get_feature_name(self) -> list[str]:
-        root = self._root()
-        contents = root._opened()
+        root = self._binner().root
+        contents = root.opened()
         if contents.binning is None:
-            return list(feature_names(contents.raw_rows("Naming the features")[0], root._names()))
-        if (names := root._names()) is not None:
-            contents.rename(names)
+            return list(feature_names(contents.raw_rows("Naming the features")[0], root.names))
+        if root.names is not None:
+            contents.rename(root.names)
         return list(contents.binning.schema.names)
 
     def set_feature_name(self, feature_name: Names) -> Self:
@@ -364,12 +278,62 @@ class Dataset(FieldAccessors):
     def add_features_from(self, other: "Dataset") -> NoReturn:
         raise InputError("add_features_from is not supported. Join the raw columns, and build one Dataset.")
 
+    # The fields: labels, weights, groups and start scores.
 
-def _check_row_count(count: int) -> None:
-    if count > MAX_RANK_ROWS:
-        raise InputError(
-            f"One device would hold {count:,} rows; the limit is {MAX_RANK_ROWS:,}. Use more ranks."
+    def get_field(self, field_name: str) -> np.ndarray | None:
+        """A field by name. `group` comes as the row numbers at which queries start, and the last one ends."""
+        if field_name == "position":
+            return None
+        values = self._shown(checked_field_name(field_name))
+        return (
+            np.concatenate([[0], np.cumsum(values)])
+            if field_name == "group" and values is not None
+            else values
         )
+
+    def set_field(self, field_name: str, data: Any) -> Self:
+        """Set a field for later fits, or remove it with None. `group` takes the sizes of the queries."""
+        if field_name == "position":
+            return self.set_position(data)
+        self._contents.fields.set(checked_field_name(field_name), data)
+        return self
+
+    def _shown(self, name: str) -> np.ndarray | None:
+        contents = self._opened()
+        return contents.fields.shown(name, contents.count)
+
+    def get_label(self) -> np.ndarray | None:
+        return self._shown("label")
+
+    def get_weight(self) -> np.ndarray | None:
+        return self._shown("weight")
+
+    def get_group(self) -> np.ndarray | None:
+        """The number of rows in each query."""
+        return self._shown("group")
+
+    def get_init_score(self) -> np.ndarray | None:
+        return self._shown("init_score")
+
+    def get_position(self) -> None:
+        return None
+
+    def set_label(self, label: Any) -> Self:
+        return self.set_field("label", label)
+
+    def set_weight(self, weight: Any) -> Self:
+        return self.set_field("weight", weight)
+
+    def set_group(self, group: Any) -> Self:
+        return self.set_field("group", group)
+
+    def set_init_score(self, init_score: Any) -> Self:
+        return self.set_field("init_score", init_score)
+
+    def set_position(self, position: Any) -> Self:
+        if position is not None:
+            raise InputError("position is not supported: waveboost does not model position bias in ranking.")
+        return self
 
 
 def _explicit(items: Any, name: str) -> list[Any] | None:

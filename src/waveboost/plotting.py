@@ -112,7 +112,7 @@ def plot_metric(
     if metric is None:
         metric = list(history[names[0]])[-1]
         if len(history[names[0]]) > 1:
-            log.caution(f"Several metrics were measured; plotting {metric}.")
+            log.warn_user(f"Several metrics were measured; plotting {metric}.")
     if lacking := [name for name in names if metric not in history[name]]:
         raise InputError(f"The metric {metric!r} was not measured on {lacking}.")
     ax = _axes(ax, figsize, dpi)

@@ -11,8 +11,9 @@ from waveboost.callback import Callback
 from waveboost.errors import InputError
 from waveboost.estimators.base import LGBMModel, Part, arguments_of
 from waveboost.estimators.inputs import as_input_errors, class_counts
-from waveboost.parameters.choices import MULTICLASS_OBJECTIVES, OBJECTIVES
-from waveboost.tables.arrays import beside, library_of, to_host
+from waveboost.parameters.choices import OBJECTIVES
+from waveboost.parameters.objectives import MULTICLASS_OBJECTIVES
+from waveboost.tables.arrays import library_of, to_device_of, to_host
 from waveboost.utils import log
 
 __all__ = ["LGBMClassifier", "LGBMModel", "LGBMRanker", "LGBMRegressor"]
@@ -108,7 +109,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
             return {"objective": "binary"}
         count = max(2, len(self._classes))
         if str(given.get("num_class", count)) != str(count):
-            log.caution(f"num_class={given['num_class']} is overridden: the labels have {count} classes.")
+            log.warn_user(f"num_class={given['num_class']} is overridden: the labels have {count} classes.")
         return {"objective": "multiclass", "num_class": count}
 
     def _metric_name(self, name: str, params: dict[str, Any]) -> str:
@@ -138,7 +139,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         chosen = result.argmax(1) if result.ndim == 2 else (result > 0.5) * 1
         if self._classes.dtype.kind not in "biuf":  # A GPU array cannot hold text.
             return self._classes[to_host(chosen)]
-        return beside(chosen, self._classes)[chosen]
+        return to_device_of(chosen, self._classes)[chosen]
 
     def predict_proba(
         self,
@@ -162,7 +163,7 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
     def _gives_raw_scores(self) -> bool:
         is_custom = not self.booster_._model.objective
         if is_custom:
-            log.caution("A custom objective gives no probabilities or classes, so these are raw scores.")
+            log.warn_user("A custom objective gives no probabilities or classes, so these are raw scores.")
         return is_custom
 
     def decision_function(

@@ -8,7 +8,7 @@ from support.loss_cases import Case
 
 from waveboost.backends.cpu.math import elementary
 from waveboost.objectives.targets import BoundTargets
-from waveboost.structs.losses import Term
+from waveboost.structs.losses import RowTerm
 
 GENERATOR = np.random.default_rng(0)
 NEAR_ZERO = GENERATOR.choice([-1, 1], 2000) * 10 ** GENERATOR.uniform(-20, -0.01, 2000)
@@ -37,12 +37,12 @@ def test_our_functions_are_within_a_few_units_of_the_last_place(name, reference,
 def test_the_float32_logistic_is_accurate_in_both_tails():
     values = np.linspace(-59, 59, 3001, dtype=np.float32)
     expected = 1 / (1 + np.exp(values[:, np.newaxis] * [-1.0, 1.0]))
-    assert_allclose(evaluate(elementary.chances32, values), expected, rtol=4e-7)
+    assert_allclose(evaluate(elementary.logistic32, values), expected, rtol=4e-7)
 
 
 def total(labels, device, cuts=None):
     def work(config, shard, backend, collective, scores, rows):
-        return BoundTargets.of(shard, backend, collective).totals(Term.LABEL)[0]
+        return BoundTargets.of(shard, backend, collective).totals(RowTerm.LABEL)[0]
 
     return Case({}, labels, np.zeros((1, len(labels)))).run(work, device, cuts)[0]
 
@@ -65,7 +65,7 @@ def test_a_sum_beyond_the_doubles_is_infinite():
     [([0, 255], 1), ([0, 256], 4), ([-1, 1], 4), ([0.5, 1], 4), ([0.1, 1], 8), ([2**24 + 1], 8)],
 )
 def test_a_gpu_keeps_labels_in_the_narrowest_exact_type(labels, width, cuda_backend):
-    stored = cuda_backend.operations("targets").StoredTargets(cuda_backend, np.array(labels, float), None)
+    stored = cuda_backend.targets.store(np.array(labels, float), None)
     assert stored.labels.itemsize == width
     assert_array_equal(cuda_backend.download(stored.labels), labels)
-    assert stored.label_survey[:2] == (min(labels), max(labels))
+    assert stored.label_range[:2] == (min(labels), max(labels))

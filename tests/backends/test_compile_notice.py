@@ -9,7 +9,7 @@ from waveboost.backends.cuda.runtime import compiler
 from waveboost.utils import log
 
 KERNELS = """
-from waveboost.backends.cpu.compiler import kernel
+from waveboost.backends.cpu.runtime.compiler import kernel
 
 def double(value):
     return 2 * value

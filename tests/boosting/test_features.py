@@ -8,6 +8,7 @@ import pytest
 
 import waveboost
 from waveboost.parameters import choices, resolve
+from waveboost.parameters.objectives import MULTICLASS_OBJECTIVES, RANKING_OBJECTIVES
 
 BAG = {"bagging_fraction": 0.6, "bagging_freq": 2}
 MONOTONE = [1, -1, 0, 0, 1, 0, 0]
@@ -109,8 +110,8 @@ def table(objective, rows, seed):
         "binary": noisy > 1.5,
         "cross_entropy": 1 / (1 + np.exp(-noisy)),
         "cross_entropy_lambda": 1 / (1 + np.exp(-noisy)),
-        **dict.fromkeys(choices.MULTICLASS_OBJECTIVES, np.digitize(noisy, [-0.5, 1.5])),
-        **dict.fromkeys(choices.RANKING_OBJECTIVES, np.digitize(noisy, [0.5, 1.5, 2.5, 4])),
+        **dict.fromkeys(MULTICLASS_OBJECTIVES, np.digitize(noisy, [-0.5, 1.5])),
+        **dict.fromkeys(RANKING_OBJECTIVES, np.digitize(noisy, [0.5, 1.5, 2.5, 4])),
     }.get(objective, noisy + 3)
     return features, labels.astype(np.float32), generator.uniform(0.5, 2, rows).astype(np.float32)
 
@@ -123,7 +124,7 @@ def fit(library, name, rows=6000, test_rows=10_000, rounds=25, sample=0, **chang
 
     def dataset(count, seed, **options):
         features, labels, weights = table(objective, count, seed)
-        group = [QUERY_SIZE] * (count // QUERY_SIZE) if objective in choices.RANKING_OBJECTIVES else None
+        group = [QUERY_SIZE] * (count // QUERY_SIZE) if objective in RANKING_OBJECTIVES else None
         return library.Dataset(features, labels, weight=weights if weighted else None, group=group, **options)
 
     train, history = dataset(rows, sample, categorical_feature=[CATEGORY]), {}

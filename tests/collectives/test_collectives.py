@@ -13,7 +13,7 @@ from waveboost import ClusterError
 from waveboost.collectives import devices
 from waveboost.collectives.host import HostCollective
 from waveboost.collectives.nccl import NcclCollective
-from waveboost.collectives.transport import thread_posts
+from waveboost.collectives.transport import thread_transports
 
 
 def numbers(rank, count):
@@ -44,11 +44,11 @@ def check_reductions(backend, collective):
 @pytest.mark.parametrize("size", [1, 2, 3, 8])
 def test_reductions_are_exact(device, size, monkeypatch):
     monkeypatch.setattr(devices, "_SCRATCH_ITEMS", 4000)
-    assert on_ranks(size, check_reductions, device, patience=30) == [list(range(size))] * size
+    assert on_ranks(size, check_reductions, device, timeout=30) == [list(range(size))] * size
 
 
 def test_gpus_reduce_through_the_host(cuda):
-    results = on_ranks(3, check_reductions, cuda, patience=30, gpu_collective=devices.DeviceCollective)
+    results = on_ranks(3, check_reductions, cuda, timeout=30, gpu_collective=devices.DeviceCollective)
     assert results == [[0, 1, 2]] * 3
 
 
@@ -81,7 +81,7 @@ def test_only_the_frozen_rank_is_blamed_and_waiting_sleeps():
             assert time.thread_time() - start[1] < (time.monotonic() - start[0]) / 4
             thaw.wait(30)
 
-    told = messages(outcomes_on_ranks(4, work, patience=1.5))
+    told = messages(outcomes_on_ranks(4, work, timeout=1.5))
     blame = "No answer from rank 1 (a test thread) within time_out (0.025 minutes): frozen, or cut off."
     assert told == [blame] * 4
 
@@ -121,8 +121,8 @@ def test_ranks_that_take_other_paths_are_found_out():
 
 
 def test_a_failure_after_the_end_spoils_only_the_next_run():
-    posts = thread_posts(["quick", "slow"])
-    quick, slow = (HostCollective(post, 30) for post in posts)
+    transports = thread_transports(["quick", "slow"])
+    quick, slow = (HostCollective(transport, 30) for transport in transports)
     with ThreadPoolExecutor(1) as pool:
         finishing = pool.submit(quick.finish)
         slow.finish()
@@ -171,7 +171,7 @@ def test_nccl_versions_are_compared_before_it_starts(nccl):
 
 def test_a_stuck_nccl_start_is_aborted(nccl):
     nccl.is_stalled = True
-    told = messages(over_nccl(nccl, check_reductions, patience=1.5))
+    told = messages(over_nccl(nccl, check_reductions, timeout=1.5))
     assert len(told) == len(nccl.communicators) == 3 and all("Every rank answers" in text for text in told)
 
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 from support.rank_cases import dask_security, tls_files
 
-from waveboost.collectives.mesh import MeshPost, Security
-from waveboost.collectives.transport import FAILED, Letter
+from waveboost.collectives.mesh import MeshTransport, Security
+from waveboost.collectives.transport import FAILED, Message
 
 HOST = "127.0.0.1"
 SECRET = Security(b"this run")
@@ -19,20 +19,20 @@ SECRET = Security(b"this run")
 
 @pytest.fixture
 def listening():
-    """Makes a rank of two, and gives its post and its port."""
+    """Makes a rank of two, and gives its transport and its port."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
-    posts = []
+    transports = []
 
     def make(rank, security, dials=None):
-        posts.append(MeshPost(rank, ["first", "second"], security, loop, lambda connection: None))
+        transports.append(MeshTransport(rank, ["first", "second"], security, loop, lambda connection: None))
         if dials:
-            loop.call_soon_threadsafe(posts[-1].dial, 0, HOST, dials)
-        return posts[-1], asyncio.run_coroutine_threadsafe(posts[-1].listen(HOST), loop).result(10)
+            loop.call_soon_threadsafe(transports[-1].dial, 0, HOST, dials)
+        return transports[-1], asyncio.run_coroutine_threadsafe(transports[-1].listen(HOST), loop).result(10)
 
     yield make
-    for closing in [asyncio.run_coroutine_threadsafe(post.close(), loop) for post in posts]:
+    for closing in [asyncio.run_coroutine_threadsafe(transport.close(), loop) for transport in transports]:
         closing.result(10)
     loop.call_soon_threadsafe(loop.stop)
     thread.join()
@@ -41,23 +41,23 @@ def listening():
 
 def assert_admitted(listening, first, port, security):
     second, _ = listening(1, security, dials=port)
-    second.send([0], Letter(1, 1, "a greeting"))
-    assert first.receive(10) == Letter(1, 1, "a greeting")
+    second.send([0], Message(1, 1, "a greeting"))
+    assert first.receive(10) == Message(1, 1, "a greeting")
 
 
 def assert_refused(listening, port, security):
     stranger, _ = listening(1, security, dials=port)
-    stranger.send([0], Letter(1, 1, "not for this run"))
+    stranger.send([0], Message(1, 1, "not for this run"))
     notice = stranger.receive(10)
-    assert notice.subject == FAILED and "No connection opens" in notice.content.message
+    assert notice.tag == FAILED and "No connection opens" in notice.payload.message
 
 
 def test_only_this_runs_peers_are_read(listening):
     first, port = listening(0, SECRET)
     assert_refused(listening, port, Security(b"another run"))
-    letter = pickle.dumps(Letter(1, 1, "sent with no greeting"))
+    message = pickle.dumps(Message(1, 1, "sent with no greeting"))
     with socket.create_connection((HOST, port), 10) as stray, suppress(ConnectionResetError):
-        stray.sendall(struct.pack("!Q", len(letter)) + letter)
+        stray.sendall(struct.pack("!Q", len(message)) + message)
         assert stray.recv(1) == b""
     assert_admitted(listening, first, port, SECRET)
     assert_refused(listening, port, SECRET)  # Its place is taken.

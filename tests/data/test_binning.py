@@ -17,7 +17,7 @@ MIXED = {"max_bin_by_feature": [255, 400, 3, 256, 257, 16, 255, 255] * 2, "categ
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, scipy.sparse.csr_array])
 def test_every_value_falls_in_its_bin(backend, form, dtype, monkeypatch):
-    monkeypatch.setattr(backend.operations("staging"), "BLOCK_BYTES", 40_000)
+    monkeypatch.setattr(type(backend.staging), "block_bytes", 40_000)
     monkeypatch.setattr(table, "_SPARSE_CHUNK_ENTRIES", 5000)
     X = awkward_table(1501, dtype=dtype)
     rows = shard_of(form(X), backend, **MIXED).rows

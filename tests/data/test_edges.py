@@ -95,7 +95,7 @@ def test_segments_are_sorted_with_nan_last(backend, dtype):
     special = rng.random(len(values)) < 0.2
     values[special] = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0], special.sum())
     placed = backend.upload(values)
-    backend.operations("edges").sort_segments(backend, placed, starts)
+    backend.edges.sort_segments(placed, starts)
     expected = np.concatenate([np.sort(segment) for segment in np.split(values, starts[1:-1])])
     assert_array_equal(backend.download(placed), expected)
 
@@ -143,6 +143,6 @@ def test_edges_come_from_the_sample_in_blocks_of_features(backend, monkeypatch):
     X, params = awkward_table(2000), {"bin_construct_sample_cnt": 300, "feature_pre_filter": False}
     params["categorical_feature"] = [3, 11]
     expected = shard_of(X[sample_rows(resolve(params), [len(X)], 0)], CPU, **params).rows.layout
-    monkeypatch.setattr(backend.operations("edges"), "SAMPLE_BYTES", 5 * 300 * 8)
+    monkeypatch.setattr(type(backend.edges), "sample_bytes", 5 * 300 * 8)
     for data in (X, np.asfortranarray(X)):
         assert_same_layout(shard_of(data, backend, **params).rows.layout, expected)

@@ -11,7 +11,7 @@ def test_the_pool_also_bounds_the_candidates_of_unused_features():
     params = {"num_leaves": 255, "feature_fraction": 0.01, "min_data_in_leaf": 1, "histogram_pool_size": 2}
     with open_backend("cpu") as backend:
         table = {"data": X.astype(float), "label": np.arange(300.0)}
-        blueprint = trainer_for(table, params | {"verbosity": -1}, backend)._grower.blueprint
-    candidates = 2 * blueprint.rule("max_jobs") * len(blueprint.features) * CANDIDATE.itemsize
-    assert len(blueprint.features) == 2000
-    assert blueprint.batch * (candidates + 16 * blueprint.cells * blueprint.rule("slots")) <= 2 * 2**20
+        spec = trainer_for(table, params | {"verbosity": -1}, backend)._learner.grower.spec
+    candidates = 2 * spec.rule("max_jobs") * len(spec.features) * CANDIDATE.itemsize
+    assert len(spec.features) == 2000
+    assert spec.batch * (candidates + 16 * spec.cells * spec.rule("slots")) <= 2 * 2**20

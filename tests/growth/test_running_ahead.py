@@ -7,6 +7,7 @@ from support.training_cases import assert_same_run, boost, random_case, train_on
 from waveboost.backends import open_backend
 from waveboost.backends.cuda.runtime import driver, early_launch, graph_loop, libraries
 from waveboost.errors import DeviceError
+from waveboost.growth import schedules
 from waveboost.parameters import resolve
 
 ROWS = 1500
@@ -49,7 +50,7 @@ def test_gradients_written_ahead_follow_what_happens_between_rounds(cuda, object
     def run(device):
         with open_backend(device) as backend:
             trainer = trainer_for(table_for(objective), params, backend)
-            assert trainer._grower.looks_ahead == (device != "cpu")
+            assert trainer._learner.grower.looks_ahead == (device != "cpu")
             trainer.update()
             trainer.update()
             INTERRUPTIONS[interruption](trainer, params)
@@ -70,10 +71,13 @@ def test_a_driver_without_loops_in_graphs(cuda_backend, seed):
     ("driver_version", "nvrtc_version", "loops"),
     [((12, 4), (12, 3), True), ((12, 3), (12, 9), False), ((13, 0), (12, 2), False)],
 )
-def test_a_loop_needs_both_the_driver_and_nvrtc(driver_version, nvrtc_version, loops, monkeypatch):
+def test_a_loop_needs_the_driver_nvrtc_and_the_bindings(driver_version, nvrtc_version, loops, monkeypatch):
     monkeypatch.setattr(driver, "find_driver", lambda: driver.Driver(driver_version, driver.Status.READY))
     monkeypatch.setattr(libraries, "find_libraries", lambda: libraries.Libraries(nvrtc_version=nvrtc_version))
+    monkeypatch.setattr(graph_loop, "load_bindings", object)
     assert graph_loop.is_available() == loops
+    monkeypatch.setattr(graph_loop, "load_bindings", lambda: None)
+    assert not graph_loop.is_available()
 
 
 def test_a_driver_that_refuses_the_loop(cuda_backend):
@@ -94,3 +98,18 @@ def test_early_launches_change_no_bit(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(early_launch, "is_available", lambda architecture: False)
             assert_same_run(early, train_on("cuda", table, params, 60))
+
+
+@pytest.mark.parametrize(
+    ("params", "can_repeat", "schedule"),
+    [
+        ({"max_depth": 3, "num_leaves": 8}, True, schedules.FixedDepthSchedule),
+        ({"max_depth": 4, "num_leaves": 8}, True, schedules.DeviceLoopSchedule),
+        ({"num_leaves": 8}, False, schedules.HostLoopSchedule),
+    ],
+)
+def test_a_gpu_takes_the_schedule_that_needs_the_host_least(params, can_repeat, schedule, cuda_backend):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    cuda_backend.can_repeat &= can_repeat
+    trainer = trainer_for({"data": X, "label": X[:, 0]}, params | {"verbosity": -1}, cuda_backend)
+    assert type(trainer._learner.grower._schedule) is schedule

@@ -20,8 +20,8 @@ def best_split(X, gradients, rows, features, l2):
             )
             left_sum = gradients[rows[left]].sum()
             contrast = np.float32(left_sum) * b - np.float32(total - left_sum) * a
-            if (merit := contrast * contrast / (a * b)) > top:
-                top, chosen = merit, left
+            if (gain_proxy := contrast * contrast / (a * b)) > top:
+                top, chosen = gain_proxy, left
         score = total**2 / (count + l2)
         gain = (float(top) - l2 * score) * inverse
         if gain > 1e-12 * score:
@@ -92,7 +92,7 @@ def test_waves_equal_one_leaf_at_a_time(backend, kind, seed):
         tree = trainer.trees()[-1]
         grown = leaves_of(tree, X, 0 if tree.num_leaves > 1 else -1, np.arange(len(X)))
         assert grown == leaves_one_at_a_time(X, gradients, leaves, depth, l2)
-        assert trainer._grower.growth.progress().expansions <= 3 * (leaves - 1)
+        assert trainer._learner.grower.builder.status().expansions <= 3 * (leaves - 1)
 
 
 def test_expansions_are_capped_when_speculation_keeps_failing(backend):
@@ -110,4 +110,4 @@ def test_expansions_are_capped_when_speculation_keeps_failing(backend):
     trainer.update(gradients[None], np.ones((1, rows)))
     expected = leaves_one_at_a_time(X, gradients, leaves, -1, 0.0)
     assert leaves_of(trainer.trees()[0], X, 0, np.arange(rows)) == expected
-    assert 2 * (leaves - 1) < trainer._grower.growth.progress().expansions <= 3 * (leaves - 1)
+    assert 2 * (leaves - 1) < trainer._learner.grower.builder.status().expansions <= 3 * (leaves - 1)

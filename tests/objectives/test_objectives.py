@@ -150,10 +150,10 @@ def test_xendcg_pulls_towards_the_gains_with_new_draws_each_round():
     first, again, second = (fit(case, round_number=number)[1][0] for number in (0, 0, 1))
     assert_same_bits(first, again)
     assert (first[:, 0] != second[:, 0]).all()
-    chances = np.exp(case.scores[0]) / np.exp(case.scores[0]).sum()
+    probabilities = np.exp(case.scores[0]) / np.exp(case.scores[0]).sum()
     gains = 2.0**case.labels - 0.5
-    assert_allclose(first[:, 1], chances * (1 - chances), rtol=1e-6)
-    assert np.corrcoef(first[:, 0], chances - gains / gains.sum())[0, 1] > 0.98
+    assert_allclose(first[:, 1], probabilities * (1 - probabilities), rtol=1e-6)
+    assert np.corrcoef(first[:, 0], probabilities - gains / gains.sum())[0, 1] > 0.98
 
 
 @pytest.mark.parametrize("leaf_count", [3, 1500, 5000])

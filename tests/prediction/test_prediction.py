@@ -217,13 +217,13 @@ def test_what_a_model_keeps_on_a_gpu_is_not_pickled_and_dies_with_it(cuda):
     model, X = loaded(trained("numeric")), features(10)
     before = pickle.dumps(model)
     want = predict(model, X, device=cuda)
-    (residence,) = map(weakref.ref, model.cache.values())
+    (gpu_state,) = map(weakref.ref, model.cache.values())
     assert not pickle.loads(pickle.dumps(model)).cache
     assert_array_equal(predict(pickle.loads(before), X), want)
     gc.disable()
     try:
         del model
-        assert residence() is None
+        assert gpu_state() is None
     finally:
         gc.enable()
 
@@ -258,8 +258,8 @@ def test_a_full_gpu_names_the_fix_and_the_model_predicts_afterwards(cuda, monkey
 
     model, X = loaded(trained("numeric")), features(10)
     want = predict(model, X, device=cuda)
-    (residence,) = model.cache.values()
+    (gpu_state,) = model.cache.values()
     with monkeypatch.context() as patch, pytest.raises(DeviceError, match=r"no room.*fewer rows"):
-        patch.setattr(residence.backend, "empty", refuse)
+        patch.setattr(gpu_state.backend, "empty", refuse)
         predict(model, X, device=cuda)
     assert_array_equal(predict(model, X, device=cuda), want)

@@ -58,7 +58,7 @@ def install(patch, folder, library, installed=CUDA_13, plugged_in=True):
     (slot / "vendor").write_text("0x10de\n" if plugged_in else "0x8086\n")
     (slot / "class").write_text("0x030200\n")
     patch.setattr(driver, "PCI_DEVICES", slot.parent)
-    patch.setattr(driver, "load_library", load_library)
+    patch.setattr(driver, "_load_library", load_library)
     patch.setattr(driver, "_answers", {})
     patch.setattr(libraries, "find_libraries", lambda: installed)
     patch.setattr(log, "_output", log._Output())

@@ -25,8 +25,8 @@ def cut_link(env):
 
 def check_sockets(env):
     """This rank's listener and its connection to its peer."""
-    post, own = lgb.ranks.cluster.current().host.post, distributed.get_worker().ip
-    (listener,), (writer,) = post._server.sockets, post._writers.values()
+    transport, own = lgb.ranks.cluster.current().host.transport, distributed.get_worker().ip
+    (listener,), (writer,) = transport._server.sockets, transport._writers.values()
     assert listener.getsockname()[0] == own
     assert {own, writer.get_extra_info("peername")[0]} == {HERE, THERE}
     assert writer.get_extra_info("ssl_object").getpeercert()

@@ -6,15 +6,15 @@ from contextlib import closing
 from waveboost.backends import open_backend
 from waveboost.collectives.devices import CopyCollective
 from waveboost.collectives.host import HostCollective
-from waveboost.collectives.transport import thread_posts
+from waveboost.collectives.transport import thread_transports
 from waveboost.errors import ClusterError
 
 
-def outcomes_on_ranks(size, function, device="cpu", patience=120, gpu_collective=CopyCollective):
+def outcomes_on_ranks(size, function, device="cpu", timeout=120, gpu_collective=CopyCollective):
     """Each rank's finished future of `function(backend, collective)`. GPU ranks share GPU 0."""
 
-    def run(post):
-        host = HostCollective(post, patience)
+    def run(transport):
+        host = HostCollective(transport, timeout)
         try:
             with open_backend(device, threads=1) as backend:
                 collective = host if device == "cpu" else gpu_collective(host, backend)
@@ -27,7 +27,7 @@ def outcomes_on_ranks(size, function, device="cpu", patience=120, gpu_collective
             raise
 
     with ThreadPoolExecutor(size) as pool:
-        return [pool.submit(run, post) for post in thread_posts(["a test thread"] * size)]
+        return [pool.submit(run, transport) for transport in thread_transports(["a test thread"] * size)]
 
 
 def on_ranks(size, function, device="cpu", **options):

@@ -8,8 +8,10 @@ import waveboost as wb
 
 
 def softmax_loss(scores, dataset):
-    chances = softmax(scores, axis=1)
-    return chances - np.eye(3)[dataset.get_label().astype(int)], 1.5 * chances * (1 - chances)
+    probabilities = softmax(scores, axis=1)
+    return probabilities - np.eye(3)[dataset.get_label().astype(int)], 1.5 * probabilities * (
+        1 - probabilities
+    )
 
 
 def test_a_custom_squared_error_builds_the_built_in_model(device):

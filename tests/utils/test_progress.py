@@ -6,7 +6,7 @@ import pytest
 
 import waveboost
 from waveboost.utils import log, progress
-from waveboost.utils.progress import Progress
+from waveboost.utils.progress import ProgressBar
 
 RESULTS = [("training", "auc", 0.9, True), ("valid_1", "auc", 0.75, True), ("valid_1", "l2", 0.1, False)]
 
@@ -28,7 +28,7 @@ def draw_every_round(monkeypatch):
 
 def shown(monkeypatch, name, stream, verbosity=1):
     monkeypatch.setattr(sys, name, stream)
-    with Progress(10, verbosity) as bar:
+    with ProgressBar(10, verbosity) as bar:
         for _ in range(7):
             bar.advance(RESULTS)
     return stream.getvalue()

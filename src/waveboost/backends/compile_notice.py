@@ -9,7 +9,7 @@ _lock = threading.Lock()
 
 
 def announce_compiling(device: str) -> None:
-    """Once in a process for each kind of device."""
+    """Log that kernels are being compiled, once in a process for each kind of device."""
     with _lock:
         is_first = device not in _announced
         _announced.add(device)

@@ -13,19 +13,19 @@ _REMEDIES = {
 }
 
 
-def in_words(size: int) -> str:
+def format_bytes(size: int) -> str:
     return f"{size / 2**30:,.2f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
-def shortage(backend: Backend, problem: str) -> DeviceError:
+def out_of_memory_error(backend: Backend, problem: str) -> DeviceError:
     return DeviceError(f"Too little {backend.memory_name}: {problem}. Fix: {_REMEDIES[backend.name]}")
 
 
 def require_memory(backend: Backend, needs: Mapping[str, int]) -> None:
-    """`needs` holds the bytes that are about to be allocated, by what they are for."""
+    """Raise `DeviceError` unless the back end has room. `needs` holds bytes, by what they are for."""
     needed, free = sum(needs.values()), backend.free_bytes()
     if needed > free:
-        parts = ", ".join(f"{in_words(size)} for {purpose}" for purpose, size in needs.items() if size)
-        raise shortage(
-            backend, f"at least {in_words(needed)} is needed ({parts}), and {in_words(free)} is free"
+        parts = ", ".join(f"{format_bytes(size)} for {purpose}" for purpose, size in needs.items() if size)
+        raise out_of_memory_error(
+            backend, f"at least {format_bytes(needed)} is needed ({parts}), and {format_bytes(free)} is free"
         )

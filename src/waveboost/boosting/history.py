@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waveboost.backends.interface.growth import GrownTree, Update, set_words
+from waveboost.backends.interface.growth_records import GrownTree, Update, set_words
 from waveboost.backends.interface.records import LEAF, SPLIT
 from waveboost.errors import InputError
 
@@ -13,7 +13,9 @@ STUMP = -1
 """In place of a tree's number, in a change that only scales and shifts the scores."""
 
 
-class Change(NamedTuple):
+class ScoreChange(NamedTuple):
+    """One update of the scores, by one tree."""
+
     tree: int
     output: int
     """Which of a round's rows of scores it changes."""
@@ -21,7 +23,7 @@ class Change(NamedTuple):
 
 
 @dataclass
-class Round:
+class RoundRecord:
     """A round whose trees are in the model, each as `value * shrinkage + offset`."""
 
     first_tree: int
@@ -31,14 +33,33 @@ class Round:
 
 @dataclass
 class History:
-    """Replaying `changes` in order gives any set's scores with the bits that training gave them."""
+    """A run's trees, and the log of its changes to the scores.
+
+    Replaying `changes` in order gives any set's scores with the bits that training gave them.
+    """
 
     trees: list[GrownTree] = field(default_factory=list)
     """Those that were rolled back stay, since changes refer to them."""
-    rounds: list[Round] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
+    rounds: list[RoundRecord] = field(default_factory=list)
+    changes: list[ScoreChange] = field(default_factory=list)
     attempts: int = 0
     """The rounds tried, which numbers the random draws."""
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """Changes with anything that changes the next round's gradients."""
+        return self.attempts, len(self.changes)
+
+    def add_constants(self, constants: np.ndarray) -> None:
+        """Add a constant for each tree of a round to the scores."""
+        shifts = enumerate(constants.tolist())
+        self.changes += [ScoreChange(STUMP, output, Update(1, shift, 0)) for output, shift in shifts if shift]
+
+    def add_multiple(self, record: RoundRecord, times: float, keep: float = 1) -> None:
+        """Scale the scores by `keep`, and add a multiple of a round's trees."""
+        for output, offset in enumerate(record.offsets.tolist()):
+            update = Update(keep, offset * times, record.shrinkage * times)
+            self.changes.append(ScoreChange(record.first_tree + output, output, update))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain numbers, with records by field so that their layout in memory is free to change."""
@@ -47,7 +68,9 @@ class History:
             "changes": np.array([(*change[:2], *change.update) for change in self.changes], float).reshape(
                 -1, 5
             ),
-            "rounds": np.array([(one.first_tree, one.shrinkage, *one.offsets) for one in self.rounds], float),
+            "rounds": np.array(
+                [(record.first_tree, record.shrinkage, *record.offsets) for record in self.rounds], float
+            ),
             "split_counts": np.array([len(tree.splits) for tree in self.trees], np.int64),
             "values": np.concatenate([np.zeros(0), *(tree.values for tree in self.trees)]),
             "sets": np.concatenate([np.zeros(0, np.uint32), *(tree.sets.ravel() for tree in self.trees)]),
@@ -61,11 +84,13 @@ class History:
     def from_arrays(cls, arrays: dict[str, np.ndarray], features: np.ndarray, outputs: int) -> "History":
         try:
             trees = _read_trees(arrays, features)
-            rounds = [Round(int(row[0]), float(row[1]), row[2:].reshape(outputs)) for row in arrays["rounds"]]
-            changes = [
-                Change(int(row[0]), int(row[1]), Update(*row[2:])) for row in arrays["changes"].tolist()
+            rounds = [
+                RoundRecord(int(row[0]), float(row[1]), row[2:].reshape(outputs)) for row in arrays["rounds"]
             ]
-            _require(all(0 <= one.first_tree <= len(trees) - outputs for one in rounds))
+            changes = [
+                ScoreChange(int(row[0]), int(row[1]), Update(*row[2:])) for row in arrays["changes"].tolist()
+            ]
+            _require(all(0 <= record.first_tree <= len(trees) - outputs for record in rounds))
             _require(all(STUMP <= tree < len(trees) and 0 <= output < outputs for tree, output, _ in changes))
             return cls(trees, rounds, changes, int(arrays["attempts"][0]))
         except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -99,7 +124,7 @@ def _read_trees(arrays: dict[str, np.ndarray], features: np.ndarray) -> list[Gro
 
 
 def _check_splits(splits: np.ndarray, features: np.ndarray) -> None:
-    """A kernel will walk these, so every path must end at a leaf."""
+    """Make sure that every path ends at a leaf, since a kernel will walk them."""
     _require((splits["feature"] >= 0).all())
     _require(
         ((splits["threshold"] >= 0) & (splits["threshold"] <= features["last_bin"][splits["feature"]])).all()

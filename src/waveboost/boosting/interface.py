@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from waveboost.metrics.base import Measurement
+from waveboost.metrics.base import MetricValue
 from waveboost.model.tree import Tree
 from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
@@ -25,7 +25,7 @@ class Training(Protocol):
     def reconfigure(self, config: Config) -> None:
         """Use other parameters from the next round on."""
 
-    def evaluate(self, set_number: int) -> list[Measurement]: ...
+    def evaluate(self, set_number: int) -> list[MetricValue]: ...
 
     def scores(self, set_number: int, on_device: bool = False) -> Array:
         """Raw float64 scores [trees a round][rows] of this process's rows."""

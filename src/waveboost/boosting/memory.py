@@ -6,20 +6,21 @@ It leaves out what only some objectives and metrics take, so it refuses no fit t
 import numpy as np
 
 from waveboost.backends import Backend
+from waveboost.boosting.modes import MODES
 from waveboost.growth.spec import least_histogram_bytes, row_workspace_bytes
 from waveboost.parameters import Config
 from waveboost.structs.rows import BinLayout
 
 
-def validation_needs(config: Config, layout: BinLayout, rows: int, is_sparse: bool) -> dict[str, int]:
+def validation_bytes(config: Config, layout: BinLayout, rows: int, is_sparse: bool) -> dict[str, int]:
     return {"validation scores": _doubles(config, rows)}
 
 
-def training_needs(
+def training_bytes(
     backend: Backend, config: Config, layout: BinLayout, rows: int, is_sparse: bool
 ) -> dict[str, int]:
     return {
-        "scores": _doubles(config, rows) * (2 if config.boosting == "rf" else 1),
+        "scores": _doubles(config, rows) * (1 if MODES[config.boosting].adds_as_grown else 2),
         "gradients": _doubles(config, rows),
         "growing trees": row_workspace_bytes(config, layout, rows, is_sparse, backend),
         "histograms": least_histogram_bytes(config, layout, rows),
@@ -27,5 +28,5 @@ def training_needs(
 
 
 def _doubles(config: Config, rows: int) -> int:
-    """A score is a float64, and a gradient with its hessian is as large."""
+    """The bytes of one set's scores, or of its gradients and hessians."""
     return config.trees_per_round * rows * np.dtype(np.float64).itemsize

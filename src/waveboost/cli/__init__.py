@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from waveboost import __version__
 from waveboost.errors import InputError, LightGBMError
 from waveboost.utils import log
+from waveboost.utils.version import VERSION
 
 app = typer.Typer(
-    help=f"waveboost {__version__}: gradient-boosted trees on the GPU or the CPU.",
+    help=f"waveboost {VERSION}: gradient-boosted trees on the GPU or the CPU.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

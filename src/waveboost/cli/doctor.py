@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-import waveboost
 from waveboost.backends.cuda.runtime import diagnosis, driver, libraries
-from waveboost.backends.cuda.runtime.diagnosis import Fault
+from waveboost.backends.cuda.runtime.bindings import load_bindings
+from waveboost.backends.cuda.runtime.diagnosis import SetupFault
 from waveboost.backends.cuda.runtime.driver import Card
 from waveboost.collectives.nccl import load_nccl
+from waveboost.dataset import Dataset
+from waveboost.engine import train
 from waveboost.utils.threads import core_count
+from waveboost.utils.version import VERSION
 
 Report = dict[str, Any]
 REPORT_VERSION = 1
@@ -29,7 +32,7 @@ def examine() -> Report:
     problems = [fault for fault in dict.fromkeys(faults) if fault and fault.gpu_is_present]
     report: Report = {
         "report_version": REPORT_VERSION,
-        "waveboost": waveboost.__version__,
+        "waveboost": VERSION,
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
         "cores": core_count(),
@@ -128,11 +131,16 @@ def _dotted(version: tuple[int, ...]) -> str:
 
 
 def _advice(usable: int, nccl: Report | None) -> list[str]:
-    cuda_major = libraries.find_libraries().cuda_major
-    if usable < 2 or nccl or cuda_major is None or platform.system() != "Linux":
-        return []
-    command = f"{libraries.pip()} install {libraries.nccl_packages(cuda_major)}"
-    return [f"Without NCCL, several GPUs exchange sums by slower copies. To add it: {command}"]
+    """The optional packages whose absence slows training."""
+    cuda_major, lacking = libraries.find_libraries().cuda_major, {}
+    if usable and cuda_major is not None:
+        if load_bindings() is None:
+            loss = "Without cuda-bindings, a GPU waits for the host between kernels"
+            lacking[loss] = libraries.bindings_package(cuda_major)
+        if usable > 1 and not nccl and platform.system() == "Linux":
+            loss = "Without NCCL, several GPUs exchange sums by slower copies"
+            lacking[loss] = libraries.nccl_packages(cuda_major)
+    return [f"{loss}. To add it: {libraries.pip()} install {packages}" for loss, packages in lacking.items()]
 
 
 def _tiny_fit(**machine: Any) -> tuple[str, bytes]:
@@ -141,11 +149,11 @@ def _tiny_fit(**machine: Any) -> tuple[str, bytes]:
     labels = features[:, 0] * features[:, 1] + features[:, 2] > 0
     features[::7, 2] = np.nan
     params = {"objective": "binary", "time_out": 1, **machine}
-    booster = waveboost.train(params, waveboost.Dataset(features, labels), num_boost_round=5)
+    booster = train(params, Dataset(features, labels), num_boost_round=5)
     return booster.model_to_string(), booster.predict(features).tobytes()
 
 
-def _try_fits(usable: list[int]) -> tuple[list[Report], list[Fault]]:
+def _try_fits(usable: list[int]) -> tuple[list[Report], list[SetupFault]]:
     trials: dict[str, dict[str, Any]] = {"CPU": {"device_type": "cpu"}}
     trials |= {f"GPU {number}": {"device_type": "cuda", "gpu_device_id": number} for number in usable}
     if len(usable) > 1:
@@ -157,13 +165,13 @@ def _try_fits(usable: list[int]) -> tuple[list[Report], list[Fault]]:
             result = _tiny_fit(**machine)
         except Exception as error:  # Whatever goes wrong belongs in the report.
             outcome = "failed"
-            faults.append(Fault(f"The fit on {name} failed: {error}", _fix_for(machine)))
+            faults.append(SetupFault(f"The fit on {name} failed: {error}", _fix_for(machine)))
         else:
             expected = result if name == "CPU" else expected
             outcome = "works" if name == "CPU" or expected is None else "same model as the CPU"
             if expected not in (None, result):
                 outcome = "differs from the CPU"
-                faults.append(Fault(f"The model from {name} differs from the CPU's.", _fix_for(machine)))
+                faults.append(SetupFault(f"The model from {name} differs from the CPU's.", _fix_for(machine)))
         fits.append({"device": name, "result": outcome})
     return fits, faults
 

@@ -10,8 +10,9 @@ from waveboost import engine
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
 from waveboost.parameters import Config, resolve
-from waveboost.parameters.choices import MULTICLASS_OBJECTIVES, OBJECTIVES
-from waveboost.readers.cells import Kind
+from waveboost.parameters.choices import OBJECTIVES
+from waveboost.parameters.objectives import MULTICLASS_OBJECTIVES
+from waveboost.readers.cells import CellKind
 from waveboost.readers.files import COLUMN_PARAMETERS, FileContents, holds_libsvm, read_file
 from waveboost.structs.schema import Schema
 from waveboost.utils import log
@@ -19,7 +20,10 @@ from waveboost.utils import log
 _FILE_PARAMETERS = ("header", *COLUMN_PARAMETERS)
 _READER_PARAMETERS = (*_FILE_PARAMETERS, "categorical_feature", "interaction_constraints", "verbosity")
 _CLASSIFIERS = ("binary", *MULTICLASS_OBJECTIVES)
-_LABEL_KINDS: dict[str | None, Kind] = {None: Kind.UNKNOWN, **dict.fromkeys(_CLASSIFIERS, Kind.CATEGORIES)}
+_LABEL_KINDS: dict[str | None, CellKind] = {
+    None: CellKind.UNKNOWN,
+    **dict.fromkeys(_CLASSIFIERS, CellKind.CATEGORIES),
+}
 _CLASSES_SHOWN = 6
 
 
@@ -31,7 +35,7 @@ def train_on_file(
     objective = (
         OBJECTIVES.names.get(params["objective"].lower(), "unknown") if "objective" in params else None
     )
-    contents = read_file(path, reading, label_kind=_LABEL_KINDS.get(objective, Kind.NUMBERS))
+    contents = read_file(path, reading, label_kind=_LABEL_KINDS.get(objective, CellKind.NUMBERS))
     has_text_labels = contents.label.dtype == object
 
     params = {name: value for name, value in params.items() if name not in _FILE_PARAMETERS}
@@ -42,7 +46,7 @@ def train_on_file(
     schema = train_set.schema
     _describe(path, len(contents.label), schema, resolve(params), classes)
 
-    label_kind = Kind.TEXT if has_text_labels else Kind.NUMBERS
+    label_kind = CellKind.TEXT if has_text_labels else CellKind.NUMBERS
     valid_sets = [
         _dataset(valid, read_file(valid, reading, schema, label_kind), classes, params, train_set)
         for valid in valid_paths

@@ -1,11 +1,10 @@
 """Collectives over GPU memory that need no NCCL."""
 
-from typing import Any
-
 import numpy as np
 
 from waveboost.backends.cuda import reduction as operations
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime.handles import Event
 from waveboost.collectives.base import Collective, Reduction, Value
 from waveboost.collectives.host import HostCollective, part_of
 from waveboost.structs.arrays import Array
@@ -24,7 +23,7 @@ class DeviceCollective(Collective):
         self._plain_waiter = backend.waiter
         backend.waiter = self._wait_for
 
-    def _wait_for(self, event: Any) -> None:
+    def _wait_for(self, event: Event) -> None:
         self.host.poll_until(lambda: event.done)
 
     def reduce(self, array: Array, reduction: Reduction = "sum") -> None:
@@ -80,13 +79,13 @@ class CopyCollective(DeviceCollective):
         arrays = self._reduce_own_part(array, reduction)
         for peer in self.host.peers:
             self.backend.copy(*(part_of(arrays[rank], peer, self.size) for rank in (self.rank, peer)))
-        self._meet("the end of a reduction")
+        self._synchronize("the end of a reduction", None)
 
     def reduce_scatter(self, array: Array) -> None:
         self._reduce_own_part(array, "sum")
 
     def _reduce_own_part(self, array: Array, reduction: Reduction) -> list[Array]:
-        arrays = self._meet(f"a {reduction} of {array.size} numbers", array.reshape(-1))
+        arrays = self._synchronize(f"a {reduction} of {array.size} numbers", array.reshape(-1))
         own = self._own_part(array)
         for peer in self.host.peers:
             theirs = self._own_part(arrays[peer])
@@ -95,16 +94,16 @@ class CopyCollective(DeviceCollective):
                 fetched = self._scratch[: len(own[piece])]
                 self.backend.copy(fetched, theirs[piece])
                 operations.combine(self.backend, own[piece], fetched, maximum=reduction == "max")
-        self._meet("reduced parts")
+        self._synchronize("reduced parts", None)
         return arrays
 
-    def _meet(self, subject: str, array: Array = None) -> list[Array]:
+    def _synchronize(self, tag: str, array: Value) -> list[Value]:
         """Put this stream's later work after every rank's work so far, and swap arrays."""
-        offers = self.host.share(subject, (self.backend.event(), array))
+        offers = self.host.share(tag, (self.backend.event(), array))
         for peer in self.host.peers:
             self.backend.follow(offers[peer][0])
         return [offered for _, offered in offers]
 
     def close(self) -> None:
         super().close()
-        self._scratch = None
+        vars(self).pop("_scratch", None)

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from waveboost.collectives.base import Collective, Reduction, Value
-from waveboost.collectives.transport import FAILED, NOTICE, Failure, Fault, Letter, Post
+from waveboost.collectives.transport import FAILED, NOTICE, Failure, FailureKind, Message, Transport
 from waveboost.errors import ClusterError
 from waveboost.structs.arrays import Array
 
-_ROLL_CALL = "roll call"
-_PRESENT = "present"
-_ROLL_CALL_SECONDS = 2.0
+_PING = "ping"
+_PONG = "pong"
+_PING_SECONDS = 2.0
 _LONGEST_SLEEP = 0.02
 _WHOLE_ARRAY_BYTES = 64 * 1024
 """Up to this size one exchange of whole arrays is quicker than two exchanges of parts."""
@@ -38,20 +38,20 @@ def part_of(flat: Array, rank: int, size: int) -> Array:
 class HostCollective(Collective):
     """The collective of CPU ranks, and the host channel of GPU ranks.
 
-    Calls are numbered, so a rank that takes another path is found out at once. Near the end of its
-    patience a waiting rank calls the roll: those that wait too answer, and the silent ones are to blame.
+    Calls are numbered, so a rank that takes another path is found out at once. Shortly before its timeout a
+    waiting rank pings the others: those that are waiting too answer, and the error names the silent ones.
     """
 
-    def __init__(self, post: Post, patience: float) -> None:
-        self.post = post
-        self.rank = post.rank
-        self.size = len(post.names)
+    def __init__(self, transport: Transport, timeout: float) -> None:
+        self.transport = transport
+        self.rank = transport.rank
+        self.size = len(transport.names)
         self.peers = [rank for rank in range(self.size) if rank != self.rank]
-        self.patience = patience
+        self.timeout = timeout
         """The seconds that one wait may last."""
         self.failure: Failure | None = None
         self._call = 0
-        self._letters: defaultdict[int, dict[int, Letter]] = defaultdict(dict)
+        self._messages: defaultdict[int, dict[int, Message]] = defaultdict(dict)
         self._awaited = NOTICE
         self._silent: set[int] = set()
         self._finishing_call = NOTICE
@@ -70,12 +70,12 @@ class HostCollective(Collective):
         part_of(flat, self.rank, self.size)[:] = self._reduce_own_part(flat, "sum")
 
     def _reduce_own_part(self, flat: np.ndarray, reduction: Reduction) -> np.ndarray:
-        subject = f"a {reduction} of {len(flat)} numbers in parts"
+        tag = f"a {reduction} of {len(flat)} numbers in parts"
         parts = [part_of(flat, rank, self.size).copy() for rank in range(self.size)]
         self._begin_call()
         for peer in self.peers:
-            self.post.send([peer], Letter(self.rank, self._call, subject, parts[peer]))
-        return reduce(_OPERATORS[reduction], self._collect(subject, parts[self.rank]))
+            self.transport.send([peer], Message(self.rank, self._call, tag, parts[peer]))
+        return reduce(_OPERATORS[reduction], self._collect(tag, parts[self.rank]))
 
     def reduce_host(self, array: np.ndarray, reduction: Reduction = "sum") -> np.ndarray:
         result = np.array(array, order="C")
@@ -90,11 +90,11 @@ class HostCollective(Collective):
         for rank, theirs in enumerate(others, 1):
             for name in first | theirs:
                 if theirs.get(name) != first.get(name):
-                    message = (
+                    text = (
                         f"The ranks disagree on {name}: {self._list([rank])} has {theirs.get(name)!r}, "
                         f"but {self._list([0])} has {first.get(name)!r}."
                     )
-                    self._fail(Failure(Fault.ERROR, message))
+                    self._fail(Failure(FailureKind.ERROR, text))
 
     def barrier(self) -> None:
         self.share("a barrier", None)
@@ -103,17 +103,17 @@ class HostCollective(Collective):
         self.share("the end of training", None)
         self._finishing_call = self._call
 
-    def share(self, subject: str, value: Value) -> list[Value]:
+    def share(self, tag: str, value: Value) -> list[Value]:
         """A gather that every rank must make for the same reason."""
         self._begin_call()
-        self.post.send(self.peers, Letter(self.rank, self._call, subject, value))
-        return self._collect(subject, value)
+        self.transport.send(self.peers, Message(self.rank, self._call, tag, value))
+        return self._collect(tag, value)
 
     def count_device_call(self) -> None:
-        """Number a call that sends no letters, in case another rank sends some in its place."""
+        """Number a call that sends no messages, in case another rank sends some in its place."""
         self._begin_call()
-        for letter in self._letters.pop(self._call, {}).values():
-            self._fail_out_of_step(letter, "a reduction")
+        for message in self._messages.pop(self._call, {}).values():
+            self._fail_out_of_step(message, "a reduction")
 
     def _begin_call(self) -> None:
         self._raise_if_failed()
@@ -121,15 +121,15 @@ class HostCollective(Collective):
             self._fail(self._next_failure)
         self._call += 1
 
-    def _collect(self, subject: str, own: Any) -> list[Any]:
+    def _collect(self, tag: str, own: Any) -> list[Any]:
         self._awaited = self._call
-        letters = self._letters[self._call]
-        self._wait(lambda: len(letters) == len(self.peers) and not self.post.is_sending(), polls=False)
-        del self._letters[self._call]
-        for letter in letters.values():
-            if letter.subject != subject:
-                self._fail_out_of_step(letter, subject)
-        return [own if rank == self.rank else letters[rank].content for rank in range(self.size)]
+        messages = self._messages[self._call]
+        self._wait(lambda: len(messages) == len(self.peers) and not self.transport.is_sending(), polls=False)
+        del self._messages[self._call]
+        for message in messages.values():
+            if message.tag != tag:
+                self._fail_out_of_step(message, tag)
+        return [own if rank == self.rank else messages[rank].payload for rank in range(self.size)]
 
     def poll_until(self, is_done: Callable[[], bool]) -> None:
         """Wait for a device or a lock, while listening to the other ranks."""
@@ -137,75 +137,79 @@ class HostCollective(Collective):
         self._wait(is_done, polls=True)
 
     def listen(self) -> None:
-        """Read a letter if one is waiting, which ends the run if it tells of a failure."""
+        """Read a message if one is waiting, which ends the run if it tells of a failure."""
         self._read(0)
 
     def _wait(self, is_done: Callable[[], bool], polls: bool) -> None:
         start = time.monotonic()
-        grace = min(_ROLL_CALL_SECONDS, self.patience / 3)
+        grace = min(_PING_SECONDS, self.timeout / 3)
         deadline = None
         while not is_done():
             now = time.monotonic()
-            if deadline is None and now - start > self.patience - grace:
+            if deadline is None and now - start > self.timeout - grace:
                 deadline = now + grace
-                self._call_roll()
+                self._ping_peers()
             elif deadline is not None and now > deadline:
-                self._fail(self._blame_silence())
+                self._fail(self._timeout_failure())
             self._read(pause_after(now - start) if polls else _LONGEST_SLEEP)
 
-    def _call_roll(self) -> None:
+    def _ping_peers(self) -> None:
         self._silent = set(self.peers)
-        self.post.send(self.peers, Letter(self.rank, NOTICE, _ROLL_CALL))
+        self.transport.send(self.peers, Message(self.rank, NOTICE, _PING))
 
     def _read(self, seconds: float) -> None:
-        letter = self.post.receive(seconds)
-        if letter is None:
+        message = self.transport.receive(seconds)
+        if message is None:
             return
-        if letter.subject == FAILED and letter.call >= max(self._call, 1):
+        if message.tag == FAILED and message.call >= max(self._call, 1):
             # Its sender has finished the run that this rank is finishing, and failed in the next.
-            self._next_failure = self._next_failure or letter.content
-        elif letter.subject == FAILED:
-            self._fail(letter.content)
-        elif letter.subject == _ROLL_CALL:
-            self.post.send([letter.sender], Letter(self.rank, NOTICE, _PRESENT))
-        elif letter.subject == _PRESENT:
-            self._silent.discard(letter.sender)
-        elif letter.call > self._call or letter.call == self._awaited:
-            self._letters[letter.call][letter.sender] = letter
+            self._next_failure = self._next_failure or message.payload
+        elif message.tag == FAILED:
+            self._fail(message.payload)
+        elif message.tag == _PING:
+            self.transport.send([message.sender], Message(self.rank, NOTICE, _PONG))
+        elif message.tag == _PONG:
+            self._silent.discard(message.sender)
+        elif message.call > self._call or message.call == self._awaited:
+            self._messages[message.call][message.sender] = message
         else:
-            self._fail_out_of_step(letter, "a reduction")
+            self._fail_out_of_step(message, "a reduction")
 
     def fail_on_link(self, trouble: str) -> NoReturn:
         """End the run over a broken device link, unless a peer's failure turns out to be what broke it."""
-        self._call_roll()
-        deadline = time.monotonic() + _ROLL_CALL_SECONDS
+        self._ping_peers()
+        deadline = time.monotonic() + _PING_SECONDS
         while self._silent and time.monotonic() < deadline:
             self._read(_LONGEST_SLEEP)
         silent = f" No answer comes from {self._list(sorted(self._silent))}." if self._silent else ""
-        self._fail(Failure(Fault.ERROR, f"Training failed on {self._list([self.rank])}: {trouble}{silent}"))
+        self._fail(
+            Failure(FailureKind.ERROR, f"Training failed on {self._list([self.rank])}: {trouble}{silent}")
+        )
 
-    def _blame_silence(self) -> Failure:
+    def _timeout_failure(self) -> Failure:
         silent = sorted(self._silent)
-        limit = f"time_out ({self.patience / 60:g} minutes)"
+        limit = f"time_out ({self.timeout / 60:g} minutes)"
         if silent:
             return Failure(
-                Fault.FROZE, f"No answer from {self._list(silent)} within {limit}: frozen, or cut off."
+                FailureKind.FROZE, f"No answer from {self._list(silent)} within {limit}: frozen, or cut off."
             )
-        message = f"Every rank answers, but {self._list([self.rank])} waited for more than {limit}."
-        return Failure(Fault.FROZE, f"{message} A link between ranks may be cut, or a GPU stuck.")
+        text = f"Every rank answers, but {self._list([self.rank])} waited for more than {limit}."
+        return Failure(FailureKind.FROZE, f"{text} A link between ranks may be cut, or a GPU stuck.")
 
-    def _fail_out_of_step(self, letter: Letter, subject: str) -> NoReturn:
-        message = (
-            f"The ranks are out of step: {self._list([letter.sender])} is at {letter.subject} and "
-            f"{self._list([self.rank])} at {subject}. All need the same rounds, sets and callbacks."
+    def _fail_out_of_step(self, message: Message, tag: str) -> NoReturn:
+        text = (
+            f"The ranks are out of step: {self._list([message.sender])} is at {message.tag} and "
+            f"{self._list([self.rank])} at {tag}. All need the same rounds, sets and callbacks."
         )
-        self._fail(Failure(Fault.ERROR, message))
+        self._fail(Failure(FailureKind.ERROR, text))
 
     def _list(self, ranks: Sequence[int]) -> str:
-        return ", ".join(map(self.post.describe, ranks))
+        return ", ".join(map(self.transport.describe, ranks))
 
     def failure_of(self, error: BaseException) -> Failure:
-        return Failure(Fault.ERROR, f"Training failed on {self._list([self.rank])}: {describe_error(error)}")
+        return Failure(
+            FailureKind.ERROR, f"Training failed on {self._list([self.rank])}: {describe_error(error)}"
+        )
 
     def abort(self, cause: BaseException) -> None:
         self._announce(self.failure_of(cause))
@@ -214,7 +218,7 @@ class HostCollective(Collective):
         """Each rank passes on the first cause it hears of, so that its own leaving is never blamed."""
         if self.failure is None:
             self.failure = failure
-            self.post.send(self.peers, Letter(self.rank, self._finishing_call, FAILED, failure))
+            self.transport.send(self.peers, Message(self.rank, self._finishing_call, FAILED, failure))
 
     def _fail(self, failure: Failure) -> NoReturn:
         self._announce(failure)

@@ -1,4 +1,4 @@
-"""The post of ranks on different machines: one TCP or TLS connection between each two."""
+"""The transport of ranks on different machines: one TCP or TLS connection between each two."""
 
 import asyncio
 import hmac
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from waveboost.collectives.host import describe_error
-from waveboost.collectives.transport import Failure, Fault, Letter, QueuePost
+from waveboost.collectives.transport import Failure, FailureKind, Message, QueueTransport
 
 _GREETING = struct.Struct("!I32s")
 _LENGTH = struct.Struct("!Q")
@@ -26,16 +26,19 @@ _BROKEN = (OSError, EOFError)
 
 @dataclass(frozen=True)
 class Security:
+    """How the connections of a run are authenticated and encrypted."""
+
     secret: bytes
     """Known to this run's ranks alone. It never crosses their connections."""
     listening: ssl.SSLContext | None = None
     dialling: ssl.SSLContext | None = None
 
 
-class MeshPost(QueuePost):
-    """Each rank listens once, and dials the ranks below it. The coroutines run on `loop`.
+class MeshTransport(QueueTransport):
+    """A full mesh of connections: each rank listens once, and dials the ranks below it.
 
-    Nothing is unpickled from a connection until its other end has proved that it knows the secret.
+    The coroutines run on `loop`. Nothing is unpickled from a connection until its other end has proved that
+    it knows the secret.
     """
 
     def __init__(
@@ -108,7 +111,7 @@ class MeshPost(QueuePost):
                 self._drop_unless_open(writer)
         except _BROKEN as error:
             link = f"from {self.describe(self.rank)} to {self.describe(peer)} on port {port}"
-            self.interrupt(Failure(Fault.DIED, f"No connection opens {link}: {describe_error(error)}"))
+            self.interrupt(Failure(FailureKind.DIED, f"No connection opens {link}: {describe_error(error)}"))
 
     def _drop_unless_open(self, writer: asyncio.StreamWriter) -> None:
         if writer not in self._writers.values():
@@ -126,13 +129,15 @@ class MeshPost(QueuePost):
             while length := _LENGTH.unpack(await reader.readexactly(_LENGTH.size))[0]:
                 self.inbox.put(pickle.loads(await reader.readexactly(length)))
         except _BROKEN:
-            self.interrupt(Failure(Fault.DIED, f"Lost {self.describe(peer)}: it died, or its link is cut."))
+            self.interrupt(
+                Failure(FailureKind.DIED, f"Lost {self.describe(peer)}: it died, or its link is cut.")
+            )
         except Exception as error:
-            message = f"A letter from {self.describe(peer)} cannot be read: {describe_error(error)}."
-            self.interrupt(Failure(Fault.ERROR, f"{message} Its packages may have other versions."))
+            text = f"A message from {self.describe(peer)} cannot be read: {describe_error(error)}."
+            self.interrupt(Failure(FailureKind.ERROR, f"{text} Its packages may have other versions."))
 
-    def send(self, peers: Iterable[int], letter: Letter) -> None:
-        self._loop.call_soon_threadsafe(self._write, peers, pickle.dumps(letter, pickle.HIGHEST_PROTOCOL))
+    def send(self, peers: Iterable[int], message: Message) -> None:
+        self._loop.call_soon_threadsafe(self._write, peers, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
     def _write(self, peers: Iterable[int], data: bytes) -> None:
         frame = _LENGTH.pack(len(data)) + data

@@ -1,4 +1,4 @@
-"""The post of MPI ranks. Every MPI call here returns at once, so that a frozen peer holds nobody."""
+"""The transport of MPI ranks. Every MPI call here returns at once, so that a frozen peer holds nobody."""
 
 import pickle
 import time
@@ -11,7 +11,7 @@ import psutil
 from mpi4py import MPI
 
 from waveboost.collectives.host import pause_after
-from waveboost.collectives.transport import FAILED, NOTICE, Failure, Fault, Letter, Post
+from waveboost.collectives.transport import FAILED, NOTICE, Failure, FailureKind, Message, Transport
 
 _QUIET_SECONDS = 0.5
 """A rank that has heard nothing for this long looks whether its neighbours are alive."""
@@ -45,8 +45,8 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-class MpiPost(Post):
-    """Letters are tagged with the number of runs that have failed, so that a failed run's go unread."""
+class MpiTransport(Transport):
+    """A `Transport` over MPI. Its MPI tag counts the failed runs, so that their messages go unread."""
 
     def __init__(self, communicator: MPI.Comm) -> None:
         self.communicator = communicator
@@ -66,8 +66,8 @@ class MpiPost(Post):
         found = enumerate(map(Identity.find_process, identities))
         self._neighbours = {rank: process for rank, process in found if process}
 
-    def send(self, peers: Iterable[int], letter: Letter) -> None:
-        data = pickle.dumps(letter, pickle.HIGHEST_PROTOCOL)
+    def send(self, peers: Iterable[int], message: Message) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         self._sending += [(self.attempt, self.communicator.Isend(data, peer, self.attempt)) for peer in peers]
         self._last_activity = time.monotonic()
 
@@ -75,7 +75,7 @@ class MpiPost(Post):
         self._sending = [(attempt, request) for attempt, request in self._sending if not request.Test()]
         return any(attempt == self.attempt for attempt, _ in self._sending)
 
-    def receive(self, seconds: float) -> Letter | None:
+    def receive(self, seconds: float) -> Message | None:
         self._advance()
         if arrived := self._arrived[self.attempt]:
             self._last_activity = time.monotonic()
@@ -83,13 +83,13 @@ class MpiPost(Post):
         time.sleep(min(seconds, pause_after(time.monotonic() - self._last_activity)))
         return self._notice_of_death()
 
-    def _notice_of_death(self) -> Letter | None:
+    def _notice_of_death(self) -> Message | None:
         if time.monotonic() - max(self._last_activity, self._last_look) < _QUIET_SECONDS:
             return None
         self._last_look = time.monotonic()
         dead = [self.describe(rank) for rank, process in self._neighbours.items() if not _is_alive(process)]
-        failure = Failure(Fault.DIED, f"Lost {', '.join(dead)}: it died.")
-        return Letter(self.rank, NOTICE, FAILED, failure) if dead else None
+        failure = Failure(FailureKind.DIED, f"Lost {', '.join(dead)}: it died.")
+        return Message(self.rank, NOTICE, FAILED, failure) if dead else None
 
     def _advance(self) -> None:
         status = MPI.Status()

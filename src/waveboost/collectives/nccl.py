@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime.handles import Event
 from waveboost.collectives.base import Reduction
 from waveboost.collectives.devices import DeviceCollective
 from waveboost.collectives.host import HostCollective
@@ -27,6 +28,8 @@ def load_nccl() -> Any:
 
 
 class NcclCollective(DeviceCollective):
+    """Reduces with NCCL, between ranks that each have a GPU of their own."""
+
     route = "NCCL"
 
     def __init__(self, host: HostCollective, backend: CudaBackend, nccl: Any) -> None:
@@ -76,7 +79,7 @@ class NcclCollective(DeviceCollective):
             # The call may return before its kernel is on the stream, and later work must come after it.
             self.host.poll_until(self._is_ready)
 
-    def _wait_for(self, event: Any) -> None:
+    def _wait_for(self, event: Event) -> None:
         with self._reporting():
             self.host.poll_until(lambda: self._is_ready() and event.done)
 

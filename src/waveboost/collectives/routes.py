@@ -10,7 +10,7 @@ from waveboost.collectives import nccl
 from waveboost.collectives.base import Collective
 from waveboost.collectives.devices import CopyCollective, DeviceCollective
 from waveboost.collectives.host import HostCollective
-from waveboost.collectives.transport import ThreadPost
+from waveboost.collectives.transport import ThreadTransport
 
 
 def connect(host: HostCollective, backend: Backend) -> Collective:
@@ -18,10 +18,12 @@ def connect(host: HostCollective, backend: Backend) -> Collective:
     if not isinstance(backend, CudaBackend):
         return host
     binding = nccl.load_nccl()
-    cards = host.share("a choice of links", None if binding is None else _card_identity(backend.device))
+    cards = host.share("a choice of links", None if binding is None else _card_identity(backend.gpu))
     if None not in cards and len(set(cards)) == host.size:
         return nccl.NcclCollective(host, backend, binding)
-    return (CopyCollective if isinstance(host.post, ThreadPost) else DeviceCollective)(host, backend)
+    return (CopyCollective if isinstance(host.transport, ThreadTransport) else DeviceCollective)(
+        host, backend
+    )
 
 
 def _card_identity(device: int) -> tuple[str, str]:

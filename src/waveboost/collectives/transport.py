@@ -1,4 +1,4 @@
-"""How ranks write to each other on the host. Threads, Dask and MPI differ only in their `Post`."""
+"""Point-to-point messages between ranks. Threads, Dask and MPI differ only in their `Transport`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -7,12 +7,14 @@ from queue import Empty, Queue
 from typing import Any, NamedTuple
 
 NOTICE = 0
-"""The call number of a letter that belongs to no collective call."""
+"""The call number of a message that belongs to no collective call."""
 FAILED = "failed"
-"""The subject of a `Failure`. Its call number is that of the last run's end that the sender saw, if any."""
+"""The tag of a `Failure`. Its call number is that of the last run's end that the sender saw, if any."""
 
 
-class Fault(Enum):
+class FailureKind(Enum):
+    """What happened to the rank that ended a run."""
+
     ERROR = "error"
     DIED = "died"
     FROZE = "froze"
@@ -21,18 +23,20 @@ class Fault(Enum):
 class Failure(NamedTuple):
     """Why a run ended, in the words that every rank reports."""
 
-    fault: Fault
+    kind: FailureKind
     message: str
 
 
-class Letter(NamedTuple):
+class Message(NamedTuple):
+    """What one rank sends to another. `call` numbers the collective call that it belongs to."""
+
     sender: int
     call: int
-    subject: str
-    content: Any = None
+    tag: str
+    payload: Any = None
 
 
-class Post(ABC):
+class Transport(ABC):
     """One rank's end of the links to all the others."""
 
     rank: int
@@ -40,35 +44,35 @@ class Post(ABC):
     """Where each rank runs, for messages."""
 
     @abstractmethod
-    def send(self, peers: Iterable[int], letter: Letter) -> None:
+    def send(self, peers: Iterable[int], message: Message) -> None:
         """Never blocks, and never raises because of a peer."""
 
     @abstractmethod
-    def receive(self, seconds: float) -> Letter | None:
-        """The next letter, sleeping for at most this long."""
+    def receive(self, seconds: float) -> Message | None:
+        """The next message, sleeping for at most this long."""
 
     def is_sending(self) -> bool:
-        """Whether letters are on their way that move only while this rank calls `receive`."""
+        """Whether messages are on their way that move only while this rank calls `receive`."""
         return False
 
     def restart(self) -> None:
-        """Forget the letters of a run that failed. Only a post that outlives its runs has any."""
+        """Forget the messages of a run that failed. Only a transport that outlives its runs has any."""
         return None
 
     def describe(self, rank: int) -> str:
         return f"rank {rank} ({self.names[rank]})"
 
 
-class QueuePost(Post):
-    """A post whose letters are put in its inbox by other threads."""
+class QueueTransport(Transport):
+    """A transport whose messages are put in its inbox by other threads."""
 
     def __init__(self, rank: int, names: list[str]) -> None:
         self.rank = rank
         self.names = names
         # SimpleQueue is quicker, but its get() can block for ever when a short timeout runs out.
-        self.inbox: Queue[Letter] = Queue()
+        self.inbox: Queue[Message] = Queue()
 
-    def receive(self, seconds: float) -> Letter | None:
+    def receive(self, seconds: float) -> Message | None:
         try:
             return self.inbox.get(timeout=seconds)
         except Empty:
@@ -76,21 +80,21 @@ class QueuePost(Post):
 
     def interrupt(self, failure: Failure) -> None:
         """From any thread: make this rank fail at its next wait. Only its own thread may abort its device."""
-        self.inbox.put(Letter(self.rank, NOTICE, FAILED, failure))
+        self.inbox.put(Message(self.rank, NOTICE, FAILED, failure))
 
 
-class ThreadPost(QueuePost):
-    """The post of ranks in one process, which passes letters by reference."""
+class ThreadTransport(QueueTransport):
+    """The transport of ranks in one process, which passes messages by reference."""
 
-    inboxes: list[Queue[Letter]]
+    inboxes: list[Queue[Message]]
 
-    def send(self, peers: Iterable[int], letter: Letter) -> None:
+    def send(self, peers: Iterable[int], message: Message) -> None:
         for peer in peers:
-            self.inboxes[peer].put(letter)
+            self.inboxes[peer].put(message)
 
 
-def thread_posts(names: list[str]) -> list[ThreadPost]:
-    posts = [ThreadPost(rank, names) for rank in range(len(names))]
-    for post in posts:
-        post.inboxes = [other.inbox for other in posts]
-    return posts
+def thread_transports(names: list[str]) -> list[ThreadTransport]:
+    transports = [ThreadTransport(rank, names) for rank in range(len(names))]
+    for transport in transports:
+        transport.inboxes = [other.inbox for other in transports]
+    return transports

@@ -1,4 +1,4 @@
-"""The client's side of a fit: it deals the rows, starts a rank on each worker and watches them."""
+"""The client's side of a fit: it distributes the rows, starts a rank on each worker and watches them."""
 
 import secrets
 import time
@@ -13,8 +13,8 @@ from distributed import Client, Future, Semaphore
 
 from waveboost.callback import Callback
 from waveboost.collectives.host import pause_after
-from waveboost.collectives.transport import Fault
-from waveboost.dask.partitions import DealtSet
+from waveboost.collectives.transport import FailureKind
+from waveboost.dask.partitions import ShardedSet
 from waveboost.dask.worker import STOP, Fit, Job, Report, Rows, run_rank
 from waveboost.errors import ClusterError, InputError
 from waveboost.parameters import Config
@@ -69,9 +69,11 @@ def _drop_futures(error: BaseException | None) -> None:
 
 
 class _Coordinator:
-    def __init__(self, client: Client, patience: float, allowed: Iterable[str] | None, work: bytes) -> None:
+    """Runs one fit on the workers, and runs it again after losing one."""
+
+    def __init__(self, client: Client, timeout: float, allowed: Iterable[str] | None, work: bytes) -> None:
         self._client = client
-        self._patience = patience
+        self._patience = timeout
         self._work = work
         self._saved: SavedRun | None = None
         self._ranks: list[str] = []
@@ -84,17 +86,17 @@ class _Coordinator:
             raise InputError(f"workers must be addresses from {list(client.nthreads())}, not {allowed}.")
 
     def run(self, sets: list[Rows], retries: int) -> Report:
-        dealt = [DealtSet(self._client, rows, self._results) for rows in sets]
+        sharded = [ShardedSet(self._client, rows, self._results) for rows in sets]
         for remaining in range(retries, -1, -1):
             try:
-                return self._attempt(dealt)
+                return self._attempt(sharded)
             except _WorkerLost as loss:
                 self._ranks = []
                 if not remaining or not self._wait(lambda: bool(self._workers()), _REPORTING_SECONDS):
                     raise ClusterError(str(loss)) from None
                 log.warning(f"{loss} Training goes on with the workers that remain.")
                 try:
-                    for each in dealt:
+                    for each in sharded:
                         self._results(each.lengths())
                 except Exception as error:
                     raise ClusterError(f"{loss} Its partitions cannot be computed again.") from error
@@ -106,11 +108,11 @@ class _Coordinator:
     def _allowed_among(self, workers: Iterable[str]) -> list[str]:
         return sorted(worker for worker in workers if not self._allowed or worker in self._allowed)
 
-    def _attempt(self, dealt: list[DealtSet]) -> Report:
+    def _attempt(self, sharded: list[ShardedSet]) -> Report:
         with self._reserved() as workers:
-            self._ranks = workers = dealt[0].nearest_order(workers)
+            self._ranks = workers = sharded[0].nearest_order(workers)
             # All rows arrive first: a rank holds its worker's thread, which computing them may need.
-            shards = [each.deal(workers) for each in dealt]
+            shards = [each.distribute(workers) for each in sharded]
             self._await([future for futures in shards for future in futures])
             job = Job(
                 f"waveboost-{uuid.uuid4().hex}", workers, secrets.token_bytes(32), self._patience, self._work
@@ -182,10 +184,10 @@ class _Coordinator:
             return reports[0]  # It has seen every rank finish.
         first = next((report.failure for report in reports.values() if report.failure), None)
         self._client.set_metadata([job.name, STOP], first.message if first else str(trouble))
-        if isinstance(trouble, _WorkerLost) or (first and first.fault == Fault.DIED):
+        if isinstance(trouble, _WorkerLost) or (first and first.kind == FailureKind.DIED):
             self._wait(lambda: bool(self._missing()), _REPORTING_SECONDS)
             self._wait(lambda: have_reported(len(ranks) - len(self._missing())), _REPORTING_SECONDS)
-        elif first and first.fault == Fault.ERROR:
+        elif first and first.kind == FailureKind.ERROR:
             self._wait(lambda: have_reported(len(ranks)), _REPORTING_SECONDS)
         saves = [self._saved, *(report.saved for report in reports.values())]
         self._saved = max(filter(None, saves), key=lambda saved: saved.rounds_done, default=None)
@@ -201,12 +203,12 @@ class _Coordinator:
         while not (is_done() if is_done else all(future.status == "finished" for future in futures)):
             broken = next((future for future in futures if future.status in ("error", "cancelled")), None)
             if broken or time.monotonic() > self._next_roll:
-                self._call_roll(time.monotonic() - start)
+                self._check_workers_answer(time.monotonic() - start)
             if broken:
                 broken.result()
             time.sleep(pause_after(time.monotonic() - start))
 
-    def _call_roll(self, waited: float) -> None:
+    def _check_workers_answer(self, waited: float) -> None:
         now = time.monotonic()
         self._next_roll = now + _ROLL_SECONDS
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
@@ -249,4 +251,4 @@ def _cause(reports: list[Report], trouble: Exception | None) -> Exception:
     if trouble is not None:
         return trouble
     failure = failures[0][1]
-    return (_WorkerLost if failure.fault == Fault.DIED else ClusterError)(failure.message)
+    return (_WorkerLost if failure.kind == FailureKind.DIED else ClusterError)(failure.message)

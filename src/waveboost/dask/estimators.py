@@ -22,6 +22,8 @@ _EXTRAS = {"sample_weight": "weight", "init_score": "init_score", "group": "grou
 
 
 class _DaskModel(LGBMModel):
+    """What the Dask estimators share."""
+
     _local_class: ClassVar[type[LGBMModel]]
 
     def __init__(self, *, client: Client | None = None, **kwargs: Any) -> None:

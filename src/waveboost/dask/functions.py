@@ -89,7 +89,7 @@ def _validation_set(given: Any, training: Rows) -> Rows:
 
 
 def distinct_sets(training: Rows, validations: list[Rows]) -> tuple[list[Rows], list[int]]:
-    """The sets to deal, and where each validation set is among them: it may be the training set."""
+    """The sets to distribute, and where each validation set is among them: it may be the training set."""
     sets, numbers = [training], []
     for rows in validations:
         is_training = all(rows[name] is training[name] for name in training)

@@ -1,4 +1,4 @@
-"""Dealing the rows of Dask collections to the ranks, in order, so that the model is that of one machine."""
+"""Giving the rows of Dask collections to the ranks in order, so that the model is that of one machine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class _Column:
         ]
 
 
-class DealtSet:
+class ShardedSet:
     """A training or validation set whose collections may each be partitioned in their own way."""
 
     def __init__(
@@ -106,17 +106,17 @@ class DealtSet:
                 held[rank, np.isin(workers, holders.get(part.key, ()))] += len(span)
         return [workers[number] for number in optimize.linear_sum_assignment(held, maximize=True)[1]]
 
-    def deal(self, workers: list[str]) -> list[Future]:
+    def distribute(self, workers: list[str]) -> list[Future]:
         """Each worker's rows, in one piece."""
-        dealt = []
+        sharded = []
         for worker, rows in zip(
             workers, split_rows(self.row_count, self._query_sizes, len(workers)), strict=True
         ):
             pieces = {name: column.pieces(self._client, rows) for name, column in self._columns.items()}
-            dealt.append(
+            sharded.append(
                 self._client.submit(_assemble, pieces, self._sizes_in(rows), workers=[worker], pure=False)
             )
-        return dealt
+        return sharded
 
     def _sizes_in(self, rows: range) -> np.ndarray | None:
         if self._query_sizes is None:

@@ -17,11 +17,11 @@ from distributed.core import Status
 
 from waveboost.callback import Callback, CallbackEnv
 from waveboost.collectives.host import HostCollective
-from waveboost.collectives.mesh import MeshPost, Security
-from waveboost.collectives.transport import Failure, Fault
+from waveboost.collectives.mesh import MeshTransport, Security
+from waveboost.collectives.transport import Failure, FailureKind
 from waveboost.errors import ClusterError, DeviceError, InputError
 from waveboost.ranks import cluster
-from waveboost.training.checkpoints import SavedRun, Saver
+from waveboost.training.checkpoints import CheckpointCallback, SavedRun
 
 Rows = dict[str, Any]
 """A set's rows, under the names of the arguments of `Dataset`."""
@@ -37,11 +37,13 @@ _CLOSING_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Job:
+    """What every rank of one attempt at a fit is told."""
+
     name: str
-    """The run's entry in the scheduler's metadata, where ranks post their ports and the client a stop."""
+    """The run's key in the scheduler's metadata, which holds the ranks' ports and the client's stop."""
     workers: list[str]
     secret: bytes
-    patience: float
+    timeout: float
     fit_and_callbacks: bytes
     """Pickled, so that workers in one process do not share callbacks."""
 
@@ -59,7 +61,7 @@ class Report:
     saved: SavedRun | None = None
 
 
-class _Keeper(Saver):
+class _WorkerCheckpoint(CheckpointCallback):
     """Holds a recent state in memory, for the client to hand to the next attempt if a worker dies."""
 
     name = "The interrupted fit"
@@ -81,10 +83,12 @@ class _Keeper(Saver):
 def run_rank(job: Job, rank: int, sets: list[Rows], saved: SavedRun | None) -> Report:
     worker = get_worker()
     loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
-    post = MeshPost(rank, job.workers, _security(worker, job.secret), loop, _keep_alive)
-    watching = asyncio.run_coroutine_threadsafe(_watch(worker, worker.get_current_task(), job, post), loop)
-    ambient = cluster.Cluster(HostCollective(post, job.patience), worker.state.nthreads)
-    keeper = _Keeper(saved)
+    transport = MeshTransport(rank, job.workers, _security(worker, job.secret), loop, _keep_alive)
+    watching = asyncio.run_coroutine_threadsafe(
+        _watch(worker, worker.get_current_task(), job, transport), loop
+    )
+    ambient = cluster.Cluster(HostCollective(transport, job.timeout), worker.state.nthreads)
+    keeper = _WorkerCheckpoint(saved)
     try:
         with cluster.joined(ambient), cluster.abort_on_error():
             ambient.host.share("the entry to the cluster", None)
@@ -102,7 +106,7 @@ def run_rank(job: Job, rank: int, sets: list[Rows], saved: SavedRun | None) -> R
     finally:
         watching.cancel()
         with suppress(TimeoutError, RuntimeError):  # A closing worker's loop may have stopped.
-            asyncio.run_coroutine_threadsafe(post.close(), loop).result(_CLOSING_SECONDS)
+            asyncio.run_coroutine_threadsafe(transport.close(), loop).result(_CLOSING_SECONDS)
 
 
 def _listener(host: HostCollective) -> Callback:
@@ -121,14 +125,14 @@ def _keep_alive(connection: socket) -> None:
     set_tcp_timeout(SimpleNamespace(socket=connection, closed=lambda: False))
 
 
-async def _watch(worker: Worker, task: Any, job: Job, post: MeshPost) -> None:
+async def _watch(worker: Worker, task: Any, job: Job, transport: MeshTransport) -> None:
     """Connect the rank to its peers, then tell it when the client or the worker gives up."""
     try:
         host = "127.0.0.1" if worker.address.startswith("inproc://") else worker.ip
         await worker.scheduler.set_metadata(
-            keys=[job.name, str(post.rank)], value=[host, await post.listen(host)]
+            keys=[job.name, str(transport.rank)], value=[host, await transport.listen(host)]
         )
-        undialled = set(range(post.rank))
+        undialled = set(range(transport.rank))
         while worker.status not in (Status.closing, Status.closed):
             board = await worker.scheduler.get_metadata(keys=[job.name], default={})
             if (
@@ -136,13 +140,15 @@ async def _watch(worker: Worker, task: Any, job: Job, post: MeshPost) -> None:
                 or task not in worker.state.tasks
                 or worker.state.tasks[task].state == "cancelled"
             ):
-                post.interrupt(Failure(Fault.ERROR, board.get(STOP, "The client cancelled the fit.")))
+                transport.interrupt(
+                    Failure(FailureKind.ERROR, board.get(STOP, "The client cancelled the fit."))
+                )
                 return
             for peer in [peer for peer in undialled if str(peer) in board]:
-                post.dial(peer, *board[str(peer)])
+                transport.dial(peer, *board[str(peer)])
                 undialled.remove(peer)
             await asyncio.sleep(_JOINING_SECONDS if undialled else _WATCHING_SECONDS)
         cause = "its worker is closing"
     except Exception as error:
         cause = f"its worker cannot listen, or has lost the scheduler ({error!r})"
-    post.interrupt(Failure(Fault.DIED, f"Lost {post.describe(post.rank)}: {cause}."))
+    transport.interrupt(Failure(FailureKind.DIED, f"Lost {transport.describe(transport.rank)}: {cause}."))

@@ -11,7 +11,7 @@ from waveboost.data.layout import BIN_PARAMETERS, Binning, least_balance
 from waveboost.errors import InputError
 from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
-from waveboost.structs.bin_tables import EdgeRules, Summary
+from waveboost.structs.bin_tables import EdgeRules, EdgeSummary
 from waveboost.structs.chunks import DenseChunk
 from waveboost.structs.rows import BinLayout, FeatureBins, Missing
 from waveboost.structs.schema import MAX_LEVELS, Schema
@@ -110,25 +110,23 @@ def _place_bins(
     sample: Table, sample_count: int, config: Config, backend: Backend, collective: Collective
 ) -> tuple[list[FeatureBins], np.ndarray]:
     """Each feature's bins, and its balance."""
-    operations = backend.operations("edges")
-    operations.prepare(backend)
+    operations = backend.edges
+    operations.prepare()
     max_bins, categorical = _max_bins(config, sample.schema), np.array(sample.schema.categorical, np.int64)
     rules = EdgeRules(sample_count, config.min_data_in_bin, config.use_missing and not config.zero_as_missing)
     features: list[FeatureBins] = []
     balances = np.empty(len(max_bins), np.int64)
     for values, starts in _segments(sample, sample_count, backend, collective):
         first, last = len(features), len(features) + len(starts) - 1
-        operations.sort_segments(backend, values, starts)
+        operations.sort_segments(values, starts)
         # Room for the cuts on both sides, the two edges of zero and infinity.
         room = np.minimum(max_bins[first:last], np.diff(starts) // rules.min_data_in_bin + 3)
         edge_starts = np.concatenate([[0], np.cumsum(room)])
-        edges, summaries = operations.find_edges(
-            backend, values, starts, max_bins[first:last], edge_starts, rules
-        )
+        edges, summaries = operations.find_edges(values, starts, max_bins[first:last], edge_starts, rules)
         features += _numeric_bins(
             edges, edge_starts, summaries, config.use_missing and config.zero_as_missing
         )
-        balances[first:last] = summaries[:, Summary.BALANCE]
+        balances[first:last] = summaries[:, EdgeSummary.BALANCE]
         for feature in categorical[(first <= categorical) & (categorical < last)].tolist():
             own = backend.download(values[starts[feature - first] : starts[feature - first + 1]])
             _warn_of_doubtful_ids(own, sample.schema.names[feature])
@@ -183,10 +181,10 @@ def _segments(
     if any(collective.gather(sample.is_sparse and sample.row_count > 0)):
         yield _sparse_segments(sample, backend, collective)
         return
-    operations = backend.operations("edges")
+    operations = backend.edges
     if collective.size == 1:
         # Sorting takes as much memory again.
-        cells = min(operations.SAMPLE_BYTES, backend.free_bytes() // 4) // sample.precision().itemsize
+        cells = min(operations.sample_bytes, backend.free_bytes() // 4) // sample.precision().itemsize
     else:
         cells = _GATHERED_CELLS
     count, step = sample.schema.feature_count, max(1, cells // sample_count)
@@ -196,7 +194,7 @@ def _segments(
         columns = backend.empty((len(block.columns), sample_count), block.precision())
         for chunk in block.chunks(backend, any_order=True):
             assert isinstance(chunk, DenseChunk)
-            operations.copy_columns(backend, chunk.values, chunk.by_column, columns, chunk.first_row)
+            operations.copy_columns(chunk.values, chunk.by_column, columns, chunk.first_row)
         yield columns.reshape(-1), np.arange(len(columns) + 1) * sample_count
 
 
@@ -220,4 +218,4 @@ def _sparse_segments(sample: Table, backend: Backend, collective: Collective) ->
         if entries is not None
     ]
     columns = (parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")).tocsc()
-    return backend.operations("staging").place(backend, columns.data), columns.indptr.astype(np.int64)
+    return backend.staging.place(columns.data), columns.indptr.astype(np.int64)

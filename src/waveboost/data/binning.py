@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 
 from waveboost.backends import Backend
-from waveboost.structs.bin_tables import BinTable, Fact
+from waveboost.structs.bin_tables import BinField, BinTable
 from waveboost.structs.chunks import DenseChunk, SparseChunk
 from waveboost.structs.rows import COLUMN_ALIGNMENT, BinLayout, BinnedRows, FeatureBins, Missing, SparseBins
 from waveboost.tables.sources import Sparse
@@ -56,7 +56,7 @@ def _bin_dense(table: Table, rows: BinnedRows, backend: Backend) -> None:
     if len(used) == 0:
         return
     tables = cache(partial(_placed, _host_table(rows.layout), backend))
-    operations = backend.operations("binning")
+    operations = backend.binning
     step = _COLUMNS_AT_ONCE if table.source.by_column else count
     for first in range(0, count, step):
         features = range(first, min(first + step, count))
@@ -64,25 +64,25 @@ def _bin_dense(table: Table, rows: BinnedRows, backend: Backend) -> None:
         for chunk in table.select(features).chunks(backend, any_order=True) if own else ():
             assert isinstance(chunk, DenseChunk)
             values = chunk.values, chunk.by_column, first, own, tables(chunk.values.dtype)
-            operations.bin_dense(backend, *values, rows.byte_columns, rows.short_columns, chunk.first_row)
+            operations.bin_dense(*values, rows.byte_columns, rows.short_columns, chunk.first_row)
 
 
 def _bin_sparse(table: Table, layout: BinLayout, entries: int, backend: Backend) -> SparseBins:
-    place = backend.operations("staging").place
+    place = backend.staging.place
     positions = np.full(len(layout.features), -1, np.int32)
     positions[layout.used] = np.arange(len(layout.used))
-    lookup = place(backend, positions), _placed(_host_table(layout), backend, table.precision())
+    lookup = place(positions), _placed(_host_table(layout), backend, table.precision())
     features, bins = backend.empty(entries, np.int32), backend.empty(entries, np.uint16)
     row_starts = np.zeros(table.row_count + 1, np.int64)
     for chunk in table.chunks(backend) if len(layout.used) else ():
         assert isinstance(chunk, SparseChunk)
         filled = int(row_starts[chunk.first_row])
-        counts = backend.operations("binning").bin_sparse(
-            backend, chunk.row_starts, chunk.features, chunk.values, *lookup, features[filled:], bins[filled:]
+        counts = backend.binning.bin_sparse(
+            chunk.row_starts, chunk.features, chunk.values, *lookup, features[filled:], bins[filled:]
         )
         row_starts[chunk.first_row + 1 :][: chunk.count] = filled + np.cumsum(counts)
     kept = int(row_starts[-1])
-    return SparseBins(place(backend, row_starts), features[:kept], bins[:kept])
+    return SparseBins(place(row_starts), features[:kept], bins[:kept])
 
 
 def _host_table(layout: BinLayout) -> BinTable:
@@ -92,16 +92,16 @@ def _host_table(layout: BinLayout) -> BinTable:
     starts = np.cumsum([0, *map(len, own_keys)])
     counts = layout.bin_counts[layout.used]
     is_short = counts > BYTE_BINS
-    facts = np.zeros((len(features), len(Fact)), np.int32)
-    facts[:, Fact.FEATURE] = layout.used
-    facts[:, Fact.SLOT] = np.where(is_short, -np.cumsum(is_short), np.cumsum(~is_short) - 1)
-    facts[:, Fact.ZERO_BIN] = np.add.reduceat(keys < 0, starts[:-1], dtype=np.int32)
+    facts = np.zeros((len(features), len(BinField)), np.int32)
+    facts[:, BinField.FEATURE] = layout.used
+    facts[:, BinField.SLOT] = np.where(is_short, -np.cumsum(is_short), np.cumsum(~is_short) - 1)
+    facts[:, BinField.ZERO_BIN] = np.add.reduceat(keys < 0, starts[:-1], dtype=np.int32)
     has_nan_bin = np.array([feature.missing == Missing.NAN for feature in features], bool)
-    facts[:, Fact.NAN_BIN] = np.where(has_nan_bin, counts - 1, facts[:, Fact.ZERO_BIN])
+    facts[:, BinField.NAN_BIN] = np.where(has_nan_bin, counts - 1, facts[:, BinField.ZERO_BIN])
     category_bins = np.zeros(len(keys), np.uint16)
     for position, feature in enumerate(features):
         if feature.categories is not None:
-            facts[position, [Fact.IS_CATEGORICAL, Fact.ZERO_BIN]] = 1, feature.zero_bin
+            facts[position, [BinField.IS_CATEGORICAL, BinField.ZERO_BIN]] = 1, feature.zero_bin
             category_bins[starts[position] : starts[position + 1] - 1] = np.argsort(feature.categories) + 1
     return BinTable(facts, starts, keys, category_bins)
 
@@ -114,5 +114,5 @@ def _keys(feature: FeatureBins) -> np.ndarray:
 
 
 def _placed(table: BinTable, backend: Backend, dtype: np.dtype) -> BinTable:
-    place = backend.operations("staging").place
-    return BinTable(*(place(backend, array) for array in table.for_values(dtype)))
+    place = backend.staging.place
+    return BinTable(*(place(array) for array in table.for_values(dtype)))

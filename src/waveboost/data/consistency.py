@@ -11,7 +11,9 @@ from waveboost.structs.rows import Targets
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _RankReport:
+    """What one rank's rows have, for comparison with the others'."""
+
     count: int
     has: dict[str, bool]
     scores_per_row: int
@@ -19,16 +21,18 @@ class _Entry:
 
 
 @dataclass(frozen=True)
-class Census:
+class ShardInfo:
+    """One rank's targets, and where its rows lie among those of all ranks."""
+
     targets: Targets
     is_sparse: bool
     first_row: int
     total_rows: int
 
 
-def take_census(
+def check_shards(
     targets: Targets, has_label: bool, is_sparse: bool, config: Config, collective: Collective
-) -> Census:
+) -> ShardInfo:
     weights, scores = targets.weights, targets.start_scores
     has = {
         "a label": has_label,
@@ -39,7 +43,7 @@ def take_census(
     }
     has_some_weight = weights is None or bool(weights[:1024].any() or weights.any())
     entries = collective.gather(
-        _Entry(len(targets.labels), has, 0 if scores is None else len(scores), has_some_weight)
+        _RankReport(len(targets.labels), has, 0 if scores is None else len(scores), has_some_weight)
     )
     has = _common(entries, config)
     if len(targets.labels) == 0:
@@ -50,10 +54,10 @@ def take_census(
             np.empty((config.trees_per_round, 0)) if has["an init_score"] else None,
         )
     counts = [entry.count for entry in entries]
-    return Census(targets, has["sparse data"], sum(counts[: collective.rank]), sum(counts))
+    return ShardInfo(targets, has["sparse data"], sum(counts[: collective.rank]), sum(counts))
 
 
-def _common(entries: list[_Entry], config: Config) -> dict[str, bool]:
+def _common(entries: list[_RankReport], config: Config) -> dict[str, bool]:
     """What all ranks with rows have."""
     with_rows = {rank: entry for rank, entry in enumerate(entries) if entry.count}
     if not with_rows:

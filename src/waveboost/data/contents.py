@@ -11,7 +11,7 @@ from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.data import saved
 from waveboost.data.bin_finding import find_binning
-from waveboost.data.consistency import Census, take_census
+from waveboost.data.consistency import ShardInfo, check_shards
 from waveboost.data.fields import FIELD_NAMES, Fields
 from waveboost.data.layout import Binning
 from waveboost.data.store import BinStore, take_rows
@@ -129,10 +129,10 @@ class Contents:
         store = self.store
         return store is not None and store.is_complete and store.binning.has_bins_of(binning)
 
-    def census(self, config: Config, collective: Collective) -> Census:
+    def shard_info(self, config: Config, collective: Collective) -> ShardInfo:
         with self.lock:
             targets, has_label = self.fields.targets(self.count), self.fields.get("label") is not None
-        return take_census(targets, has_label, self.is_sparse, config, collective)
+        return check_shards(targets, has_label, self.is_sparse, config, collective)
 
     def subset(self, rows: np.ndarray) -> "Contents":
         with self.lock:
@@ -202,7 +202,7 @@ class Contents:
         return store.get(rows, backend, table, needs)
 
     def free_raw(self) -> None:
-        """Once the bins of all rows exist."""
+        """Drop the raw rows, if the bins of all of them exist."""
         with self.lock:
             if self.store is not None and self.store.is_complete:
                 self.raw = self._source = self._subset = None

@@ -18,7 +18,7 @@ _VALUES_FOR_A_THREAD = 2**20
 
 
 class Fields:
-    """Each field is converted and checked once, when it is first needed."""
+    """A Dataset's labels, weights, groups and start scores. Each is checked when it is first needed."""
 
     def __init__(self, **given: Any) -> None:
         self.given: dict[str, Any] = {}
@@ -139,7 +139,7 @@ def _vector(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def _extremes(values: np.ndarray) -> tuple[float, float]:
-    """Threads share a long field, which one alone reads more slowly than the GPU takes the table."""
+    """The least and the greatest value. One thread would take longer than a GPU takes for the table."""
     backend = CpuBackend()
     parts = np.array_split(values, min(len(values), backend.parts(values.size, _VALUES_FOR_A_THREAD)))
     found = np.array(backend.run(lambda part, _: (parts[part].min(), parts[part].max()), len(parts)))
@@ -191,3 +191,9 @@ _CHECKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "group": _checked_sizes,
     "init_score": _checked_scores,
 }
+
+
+def checked_field_name(name: str) -> str:
+    if name not in FIELD_NAMES:
+        raise InputError(f"There is no field {name!r}. The fields are {', '.join(FIELD_NAMES)}.")
+    return name

@@ -26,6 +26,8 @@ BIN_PARAMETERS = (
 
 @dataclass(frozen=True)
 class Binning:
+    """A table's schema and bins, and the settings that gave them."""
+
     schema: Schema
     layout: BinLayout
     parameters: dict[str, Any]

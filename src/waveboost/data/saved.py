@@ -103,6 +103,8 @@ def load(path: FilePath) -> tuple[BinStore, dict[str, np.ndarray]]:
 
 
 class _NewerFormatError(Exception):
+    """The file's format version is one that this release does not know."""
+
     pass
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,20 +18,25 @@ from waveboost.utils.locks import RankLock
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _Part:
+    """The bins of a range of rows, on a GPU or on the host."""
+
     rows: range
     gpu: int | None
     bins: BinnedRows
 
 
 class BinStore:
-    """Each rank thread of a fit adds the piece that it uses. Once all are in, they replace the old."""
+    """A Dataset's bins, in one part for each rank.
+
+    Each rank thread of a fit adds the part that it uses. Once all are in, they replace the old.
+    """
 
     def __init__(self, binning: Binning, count: int, on_host: BinnedRows | None = None) -> None:
         self.binning = binning
         self.count = count
-        self._pieces = [] if on_host is None else [_Piece(range(count), None, on_host)]
-        self._arriving: list[_Piece] = []
+        self._pieces = [] if on_host is None else [_Part(range(count), None, on_host)]
+        self._arriving: list[_Part] = []
         self._lock = RankLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,8 +61,7 @@ class BinStore:
 
         It first makes sure that they fit, along with the caller's other `needs`.
         """
-        staging = backend.operations("staging")
-        gpu = staging.gpu_of(backend)
+        gpu = backend.gpu
         with self._lock:
             pieces = [*self._pieces, *self._arriving]
             bins = next((piece.bins for piece in pieces if piece.rows == rows and piece.gpu == gpu), None)
@@ -71,17 +74,17 @@ class BinStore:
             entries = 0 if part.sparse is None else len(part.sparse.bins)
             size = 0 if gpu is None else bin_bytes(layout, len(rows), part.sparse is not None, entries)
             require_memory(backend, {"bins": size, **needs})
-            bins = _moved(part, partial(staging.place, backend))
+            bins = _moved(part, backend.staging.place)
             backend.wait()
         else:
             assert table is not None
             size = bin_bytes(layout, len(rows), table.is_sparse, entry_count(table))
             require_memory(backend, {"bins": size, **needs})
             bins = bin_rows(table, layout, backend)
-        self._add(_Piece(rows, gpu, bins))
+        self._add(_Part(rows, gpu, bins))
         return bins
 
-    def _add(self, new: _Piece) -> None:
+    def _add(self, new: _Part) -> None:
         if not new.rows and self.count:
             return
         with self._lock:
@@ -98,7 +101,7 @@ class BinStore:
         """All rows of a complete store, which keeps them in this form."""
         with self._lock:
             whole = _joined([_downloaded(piece) for piece in self._pieces])
-            self._pieces = [_Piece(range(self.count), None, whole)]
+            self._pieces = [_Part(range(self.count), None, whole)]
             return whole
 
 
@@ -145,7 +148,7 @@ def _joined(parts: list[BinnedRows]) -> BinnedRows:
     return whole
 
 
-def _downloaded(piece: _Piece) -> BinnedRows:
+def _downloaded(piece: _Part) -> BinnedRows:
     if piece.gpu is None:
         return piece.bins
     # The back end that made the piece may be closed, or busy in another thread.

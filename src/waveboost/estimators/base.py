@@ -22,7 +22,8 @@ from waveboost.estimators.inputs import (
     weighted_by_class,
 )
 from waveboost.parameters import canonicalize
-from waveboost.parameters.choices import METRICS, OBJECTIVES
+from waveboost.parameters.choices import OBJECTIVES
+from waveboost.parameters.objectives import OBJECTIVE_SPECS
 from waveboost.parameters.values import as_items
 from waveboost.ranks import cluster
 from waveboost.training import custom
@@ -258,7 +259,7 @@ class LGBMModel(BaseEstimator):
         objective = OBJECTIVES.names.get(str(self._objective).lower(), task["objective"])
         asked = list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
         names = [self._metric_name(metric, params) for metric in asked if isinstance(metric, str)]
-        params["metric"] = names + (as_items(params.get("metric", ())) or [METRICS.names[objective]])
+        params["metric"] = names + (as_items(params.get("metric", ())) or [OBJECTIVE_SPECS[objective].metric])
         functions = custom.as_functions(
             item for item in asked if item is not None and not isinstance(item, str)
         )

@@ -12,7 +12,7 @@ from sklearn.utils import check_array, column_or_1d
 from waveboost.dataset import Dataset, Sequence
 from waveboost.errors import InputError
 from waveboost.ranks import cluster
-from waveboost.tables.arrays import beside, to_host
+from waveboost.tables.arrays import to_device_of, to_host
 from waveboost.tables.inputs import as_array, is_on_gpu
 from waveboost.training import custom
 
@@ -123,7 +123,7 @@ class LabelFunction:
         if dataset not in self._fields:
             fields = [dataset.get_label(), dataset.get_weight(), dataset.get_group()][: self._field_count]
             self._fields[dataset] = [
-                None if field is None else beside(predictions, field) for field in fields
+                None if field is None else to_device_of(predictions, field) for field in fields
             ]
         labels, *others = self._fields[dataset]
         return self._function(labels, predictions, *others)

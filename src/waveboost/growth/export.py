@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends.interface.growth import GrownTree
+from waveboost.backends.interface.growth_records import GrownTree
 from waveboost.model.tree import CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT, Tree
 from waveboost.structs.rows import BinLayout
 
@@ -12,7 +12,7 @@ _BITS = np.arange(32, dtype=np.uint32)
 
 
 def _new_numbers(split_order: np.ndarray, leaf_order: np.ndarray) -> np.ndarray:
-    """By old number. A leaf's ~number indexes it from its end."""
+    """The new number of each node, indexed by the old one. A leaf's ~number indexes it from its end."""
     numbers = np.empty(len(split_order) + len(leaf_order), np.int32)
     numbers[split_order] = np.arange(len(split_order), dtype=np.int32)
     numbers[~leaf_order] = np.arange(-1, ~len(leaf_order), -1, dtype=np.int32)
@@ -20,6 +20,8 @@ def _new_numbers(split_order: np.ndarray, leaf_order: np.ndarray) -> np.ndarray:
 
 
 class TreeExporter:
+    """Turns grown trees into a model's trees, for one layout of bins."""
+
     def __init__(self, layout: BinLayout) -> None:
         stored = [layout.features[index] for index in layout.used]
         # What each bin stands for: its upper edge, or its category.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from waveboost.backends import Backend
-from waveboost.backends.interface.growth import Blueprint, set_words
+from waveboost.backends.interface.growth_records import GrowthSpec, set_words
 from waveboost.backends.interface.records import CANDIDATE, FEATURE, MAX_JOBS, RULES, record
 from waveboost.collectives.base import Collective
 from waveboost.errors import InputError
@@ -45,18 +45,18 @@ def feature_table(layout: BinLayout) -> np.ndarray:
     return table
 
 
-def draw_blueprint(
+def make_growth_spec(
     config: Config, shard: Shard, features: np.ndarray, backend: Backend, collective: Collective
-) -> Blueprint:
+) -> GrowthSpec:
     if shard.total_rows > _MAX_ROWS:
         raise InputError(f"The ranks hold {shard.total_rows:,} rows, over the limit of {_MAX_ROWS:,}.")
-    layout = shard.rows.layout
+    layout, growth = shard.rows.layout, backend.growth
     features = _constrained(features, config, layout)
     interactions = _interactions(config, layout)
     penalties = _monotone_penalties(config.monotone_penalty)
     active = _share_of(len(features), config.feature_fraction)
     # Sparse features are many, and most have few bins. A GPU still needs pairs of cells.
-    alignment = backend.cell_alignment if shard.rows.sparse is None else min(backend.cell_alignment, 2)
+    alignment = growth.cell_alignment if shard.rows.sparse is None else min(growth.cell_alignment, 2)
     feature_cells = -(-features["bins"] // alignment) * alignment
     cells = int(np.sort(feature_cells)[len(features) - active :].sum(dtype=np.int64))
     if cells > _MAX_CELLS:
@@ -75,7 +75,7 @@ def draw_blueprint(
     slot_bytes = _CELL_BYTES * cells + CANDIDATE.itemsize * len(features)  # With a new node's candidates.
     affordable = pool_bytes // max(slot_bytes, 1)
     most_trees = min(_BATCH_ROWS // max(most_rows, 1), affordable // wanted_slots)
-    batch = _largest_divisor(config.trees_per_round, min(most_trees, backend.operations("growth").MAX_BATCH))
+    batch = _largest_divisor(config.trees_per_round, min(most_trees, growth.max_batch))
     slots = max(_LEAST_SLOTS, min(wanted_slots, affordable))
     max_jobs = min(MAX_JOBS, max_splits, slots // (2 if slots >= wanted_slots else 3))
 
@@ -84,7 +84,7 @@ def draw_blueprint(
     rules["slots"], rules["max_jobs"] = slots, max_jobs
     rules["interaction_words"], rules["penalty_depths"] = interactions.shape[1], len(penalties)
     rules["set_words"] = set_words(features)
-    return Blueprint(
+    return GrowthSpec(
         rules=rules,
         features=features,
         interactions=interactions,
@@ -141,7 +141,7 @@ def row_workspace_bytes(
 ) -> int:
     stored = 0 if is_sparse else int(np.count_nonzero(layout.bin_counts[layout.used] <= 256))
     active = min(stored, _share_of(len(layout.used), config.feature_fraction))
-    return int(backend.operations("footprint").growth_bytes(rows, active, config.gradient_bits))
+    return backend.growth.row_bytes(rows, active, config.gradient_bits)
 
 
 def _stated_pool_bytes(config: Config) -> int:
@@ -149,7 +149,7 @@ def _stated_pool_bytes(config: Config) -> int:
 
 
 def least_histogram_bytes(config: Config, layout: BinLayout, rows: int) -> int:
-    """A pool of no stated size shrinks to fit."""
+    """The least memory for histograms. A pool of no stated size shrinks to fit."""
     one = int(_CELL_BYTES * layout.bin_counts[layout.used].sum(dtype=np.int64) * config.feature_fraction)
     leaves = min(config.num_leaves, rows, 2 ** min(config.max_depth if config.max_depth > 0 else 20, 20))
     return max(_LEAST_SLOTS * one, min(_stated_pool_bytes(config), leaves * one))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
-from waveboost.metrics.base import Measurement, Metric
+from waveboost.metrics.base import Metric, MetricValue
 from waveboost.metrics.curves import Auc, AucMu, AveragePrecision
 from waveboost.metrics.pointwise import MeanLoss, RootMeanSquare, RSquared
 from waveboost.metrics.ranking import QueryMean
@@ -12,7 +12,7 @@ from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
 from waveboost.structs.rows import Shard
 
-__all__ = ["Measurement", "Metric", "create_metrics"]
+__all__ = ["Metric", "MetricValue", "create_metrics"]
 
 _METRICS: dict[str, Callable[[str, Config, BoundTargets], Metric]] = {
     "rmse": RootMeanSquare,

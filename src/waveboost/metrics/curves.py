@@ -1,34 +1,34 @@
 """Metrics of how the scores order the classes.
 
-No rank holds all rows. Each sorts its own rows of one class, and the rows of the other class visit every
-rank, a window at a time, to learn how much weight lies below them.
+No rank holds all rows. Each sorts its own rows of one class. The rows of the other class are then looked up
+on every rank, a window at a time, to find how much weight lies below them.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from waveboost.errors import InputError
-from waveboost.metrics.base import Measurement, Metric
+from waveboost.metrics.base import Metric, MetricValue
 from waveboost.objectives.sums import round_sums
-from waveboost.objectives.targets import ZERO_OR_ONE, BoundTargets, class_numbers
+from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
+from waveboost.structs.domains import ZERO_OR_ONE, class_numbers
 from waveboost.structs.losses import SUM_WIDTH
 
 WINDOW = 2**22
-"""The most visitors at a time."""
+"""The most rows that are looked up at a time."""
 _NEGATIVE, _POSITIVE = 0, 1
 
 
 class Curve(Metric):
-    """Rows of each class, of which those of the classes in `hosts` can be sorted."""
+    """The base class of the areas under curves. It can sort the rows of the `sorted_classes`."""
 
     def __init__(
-        self, name: str, config: Config, targets: BoundTargets, hosts: range, visits: int = 1
+        self, name: str, config: Config, targets: BoundTargets, sorted_classes: range, lookups: int = 1
     ) -> None:
         classes = max(config.num_class, 2)
         targets.require_labels(
@@ -36,61 +36,60 @@ class Curve(Metric):
         )
         self._name, self._targets = name, targets
         backend = self._backend = targets.backend
-        operations = self._operations = backend.operations("curves")
+        operations = self._operations = backend.curves
         sizes, rank = targets.class_sizes(classes), targets.collective.rank
         self._sizes, self._on_lower_ranks = sizes.sum(axis=0).tolist(), sizes[:rank].sum(axis=0).tolist()
         self._units = targets.units().by_row
         self._rows = [
-            operations.list_class(backend, targets.stored, label, int(size))
-            for label, size in enumerate(sizes[rank])
+            operations.list_class(targets.stored, label, int(size)) for label, size in enumerate(sizes[rank])
         ]
         self._sorted = {
-            label: operations.SortedKeys(backend, self._rows[label], self._units) for label in hosts
+            label: operations.sorted_keys(self._rows[label], self._units) for label in sorted_classes
         }
-        self._visitors = backend.empty(min(max(self._sizes), WINDOW), np.int64)
-        self._standings = [backend.empty(len(self._visitors), np.int64) for _ in range(visits)]
-        self._as_they_are = backend.upload(np.ones(1))
+        self._probes = backend.empty(min(max(self._sizes), WINDOW), np.int64)
+        self._weights_below = [backend.empty(len(self._probes), np.int64) for _ in range(lookups)]
+        self._identity = backend.upload(np.ones(1))
         self._weights = [self._class_weight(label) for label in range(classes)]
         self._totals = backend.empty((math.comb(classes, 2), SUM_WIDTH), np.int64)
         targets.collective.barrier()
 
     def _class_weight(self, label: int) -> int:
-        """In the units of the standings."""
+        """A class's total weight, in integer units."""
         if self._units is None:
             return self._sizes[label]
-        own = self._operations.sum_units(self._backend, self._rows[label], self._units)
+        own = self._operations.sum_units(self._rows[label], self._units)
         return sum(self._targets.collective.gather(own))
 
-    def _visit(
-        self, scores: Array, coefficients: Array, visiting: int, hosts: list[int], with_ties: bool
+    def _look_up(
+        self, scores: Array, coefficients: Array, probing: int, sorted_classes: list[int], with_ties: bool
     ) -> Iterator[tuple[Array, list[Array]]]:
-        """For each window: this rank's visiting rows in it, and their standings in each host class."""
+        """For each window: this rank's rows of the `probing` class, and the weight below each, by class."""
         backend, operations, collective = self._backend, self._operations, self._targets.collective
-        for host in hosts:
-            operations.write_keys(backend, scores, coefficients, self._rows[host], self._sorted[host].keys)
-            self._sorted[host].sort()
-        for start in range(0, self._sizes[visiting], WINDOW):
-            size = min(self._sizes[visiting] - start, WINDOW)
-            shift = self._on_lower_ranks[visiting] - start
-            rows = self._rows[visiting][max(-shift, 0) : max(size - shift, 0)]
+        for label in sorted_classes:
+            operations.write_keys(scores, coefficients, self._rows[label], self._sorted[label].keys)
+            self._sorted[label].sort()
+        for start in range(0, self._sizes[probing], WINDOW):
+            size = min(self._sizes[probing] - start, WINDOW)
+            shift = self._on_lower_ranks[probing] - start
+            rows = self._rows[probing][max(-shift, 0) : max(size - shift, 0)]
             own = slice(max(shift, 0), max(shift, 0) + len(rows))
-            visitors, standings = self._visitors[:size], [each[:size] for each in self._standings]
+            probes, weights_below = self._probes[:size], [each[:size] for each in self._weights_below]
             if len(rows) < size:
-                backend.clear(visitors)
-            operations.write_keys(backend, scores, coefficients, rows, visitors[own])
-            collective.reduce(visitors)
-            for host, standing in zip(hosts, standings, strict=True):
-                self._sorted[host].weigh(visitors, with_ties, standing)
-                collective.reduce(standing)
-            yield rows, [standing[own] for standing in standings]
+                backend.clear(probes)
+            operations.write_keys(scores, coefficients, rows, probes[own])
+            collective.reduce(probes)
+            for label, weight_below in zip(sorted_classes, weights_below, strict=True):
+                self._sorted[label].weigh(probes, with_ties, weight_below)
+                collective.reduce(weight_below)
+            yield rows, [weight_below[own] for weight_below in weights_below]
 
-    def _areas(self, scores: Array, contests: list[tuple[int, int, Any]]) -> list[float]:
-        """For each (higher class, lower class, coefficients), the chance that a pair of rows is in order."""
+    def _areas(self, scores: Array, comparisons: list[tuple[int, int, Array]]) -> list[float]:
+        """For each (higher class, lower class, coefficients), the share of pairs that are in order."""
         self._backend.clear(self._totals)
-        for index, (higher, lower, coefficients) in enumerate(contests):
-            for rows, [standings] in self._visit(scores, coefficients, higher, [lower], True):
-                self._operations.add_wins(self._backend, rows, self._units, standings, self._totals[index])
-        pairs = (2 * self._weights[higher] * self._weights[lower] for higher, lower, _ in contests)
+        for index, (higher, lower, coefficients) in enumerate(comparisons):
+            for rows, [weights_below] in self._look_up(scores, coefficients, higher, [lower], True):
+                self._operations.add_wins(rows, self._units, weights_below, self._totals[index])
+        pairs = (2 * self._weights[higher] * self._weights[lower] for higher, lower, _ in comparisons)
         return [
             min(wins / count, 1.0) if count else 1.0 for wins, count in zip(self._sums(), pairs, strict=True)
         ]
@@ -100,28 +99,30 @@ class Curve(Metric):
 
 
 class Auc(Curve):
+    """The area under the ROC curve."""
+
     def __init__(self, name: str, config: Config, targets: BoundTargets) -> None:
         super().__init__(name, config, targets, range(_POSITIVE))
 
-    def measure(self, scores: Array) -> list[Measurement]:
-        [area] = self._areas(scores, [(_POSITIVE, _NEGATIVE, self._as_they_are)])
-        return [Measurement(self._name, area, True)]
+    def measure(self, scores: Array) -> list[MetricValue]:
+        [area] = self._areas(scores, [(_POSITIVE, _NEGATIVE, self._identity)])
+        return [MetricValue(self._name, area, True)]
 
 
 class AveragePrecision(Curve):
-    def __init__(self, name: str, config: Config, targets: BoundTargets) -> None:
-        super().__init__(name, config, targets, range(2), visits=2)
+    """The area under the precision-recall curve."""
 
-    def measure(self, scores: Array) -> list[Measurement]:
+    def __init__(self, name: str, config: Config, targets: BoundTargets) -> None:
+        super().__init__(name, config, targets, range(2), lookups=2)
+
+    def measure(self, scores: Array) -> list[MetricValue]:
         self._backend.clear(self._totals)
-        for rows, standings in self._visit(
-            scores, self._as_they_are, _POSITIVE, [_NEGATIVE, _POSITIVE], False
+        for rows, weights_below in self._look_up(
+            scores, self._identity, _POSITIVE, [_NEGATIVE, _POSITIVE], False
         ):
-            self._operations.add_precisions(
-                self._backend, rows, self._units, standings, self._weights, self._totals[0]
-            )
+            self._operations.add_precisions(rows, self._units, weights_below, self._weights, self._totals[0])
         [total], weight = self._sums(), self._weights[_POSITIVE]
-        return [Measurement(self._name, min(total / weight, 1.0) if weight else 1.0, True)]
+        return [MetricValue(self._name, min(total / weight, 1.0) if weight else 1.0, True)]
 
 
 class AucMu(Curve):
@@ -141,13 +142,13 @@ class AucMu(Curve):
             (line[first] - line[second]) * line for (first, second), line in zip(pairs, lines, strict=True)
         ]
         coefficients = targets.backend.upload(np.array(scaled))
-        self._contests = [(*pair, coefficients[index]) for index, pair in enumerate(pairs)]
+        self._comparisons = [(*pair, coefficients[index]) for index, pair in enumerate(pairs)]
         super().__init__(name, config, targets, range(1, classes))
 
-    def measure(self, scores: Array) -> list[Measurement]:
+    def measure(self, scores: Array) -> list[MetricValue]:
         """A pair with an absent class has no AUC, and is left out."""
-        contests = zip(self._areas(scores, self._contests), self._contests, strict=True)
+        comparisons = zip(self._areas(scores, self._comparisons), self._comparisons, strict=True)
         areas = [
-            area for area, (first, second, _) in contests if self._weights[first] and self._weights[second]
+            area for area, (first, second, _) in comparisons if self._weights[first] and self._weights[second]
         ]
-        return [Measurement(self._name, math.fsum(areas) / len(areas) if areas else 1.0, True)]
+        return [MetricValue(self._name, math.fsum(areas) / len(areas) if areas else 1.0, True)]

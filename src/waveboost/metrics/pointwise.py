@@ -5,19 +5,19 @@ import math
 import numpy as np
 
 from waveboost.errors import InputError
-from waveboost.metrics.base import Measurement, Metric
+from waveboost.metrics.base import Metric, MetricValue
 from waveboost.model.objective_line import objective_text, parse_objective
-from waveboost.objectives import targets as rules
 from waveboost.objectives.sums import round_sums
 from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
+from waveboost.structs import domains
 from waveboost.structs.arrays import Array
-from waveboost.structs.losses import Link, Measure, Output, Term
+from waveboost.structs.losses import Link, LinkFunction, RowLoss, RowTerm
 
 _LABELS = {
-    **dict.fromkeys(("gamma", "gamma_deviance"), rules.POSITIVE),
-    **dict.fromkeys(("binary_logloss", "binary_error"), rules.ZERO_OR_ONE),
-    **dict.fromkeys(("cross_entropy", "cross_entropy_lambda", "kullback_leibler"), rules.CHANCES),
+    **dict.fromkeys(("gamma", "gamma_deviance"), domains.POSITIVE),
+    **dict.fromkeys(("binary_logloss", "binary_error"), domains.ZERO_OR_ONE),
+    **dict.fromkeys(("cross_entropy", "cross_entropy_lambda", "kullback_leibler"), domains.PROBABILITIES),
 }
 
 
@@ -37,9 +37,9 @@ class MeanLoss(Metric):
     """The weighted mean of the rows' losses."""
 
     def __init__(self, name: str, config: Config, targets: BoundTargets) -> None:
-        rule = rules.class_numbers(config.num_class) if config.num_class > 1 else _LABELS.get(name)
-        if rule:
-            targets.require_labels(rule, f"metric={name!r}")
+        domain = domains.class_numbers(config.num_class) if config.num_class > 1 else _LABELS.get(name)
+        if domain:
+            targets.require_labels(domain, f"metric={name!r}")
         self._name, self._targets, self._divisor = name, targets, targets.total_weight
         output = parse_objective(objective_text(config))
         if name == "multi_error" and config.multi_error_top_k > 1:
@@ -47,34 +47,36 @@ class MeanLoss(Metric):
         elif name == "gamma_deviance":
             self._divisor = 0.5  # LightGBM reports the deviance of the whole set.
         elif name == "cross_entropy_lambda":
-            targets.require_weights(rules.POSITIVE, f"metric={name!r}")
+            targets.require_weights(domains.POSITIVE, f"metric={name!r}")
             self._divisor = targets.total_rows  # Weights are exposures, which the term takes in.
-            output = Output(Link.SOFTPLUS) if config.objective == "custom" else output
-        measure = Measure.L2 if name in ("rmse", "r2") else Measure[name.upper()]
-        operations = targets.backend.operations("metrics")
-        self._add_up = operations.summer(
-            targets.backend, targets.stored, measure, _option(name, config), output
-        )
+            output = LinkFunction(Link.SOFTPLUS) if config.objective == "custom" else output
+        measure = RowLoss.L2 if name in ("rmse", "r2") else RowLoss[name.upper()]
+        operations = targets.backend.metrics
+        self._add_up = operations.loss_sum(targets.stored, measure, _option(name, config), output)
 
     def _mean(self, scores: Array) -> float:
         return round_sums(self._add_up(scores)[np.newaxis], self._targets.collective)[0] / self._divisor
 
-    def measure(self, scores: Array) -> list[Measurement]:
-        return [Measurement(self._name, self._mean(scores), False)]
+    def measure(self, scores: Array) -> list[MetricValue]:
+        return [MetricValue(self._name, self._mean(scores), False)]
 
 
 class RootMeanSquare(MeanLoss):
+    """The square root of the mean squared error."""
+
     def _mean(self, scores: Array) -> float:
         return math.sqrt(super()._mean(scores))
 
 
 class RSquared(MeanLoss):
+    """The coefficient of determination."""
+
     def __init__(self, name: str, config: Config, targets: BoundTargets) -> None:
         super().__init__(name, config, targets)
-        self._variance = targets.totals(Term.SQUARED_DEVIATION, [targets.mean_label()])[0] / self._divisor
+        self._variance = targets.totals(RowTerm.SQUARED_DEVIATION, [targets.mean_label()])[0] / self._divisor
 
-    def measure(self, scores: Array) -> list[Measurement]:
+    def measure(self, scores: Array) -> list[MetricValue]:
         error = self._mean(scores)
         return [
-            Measurement(self._name, 1 - error / self._variance if self._variance else float(error == 0), True)
+            MetricValue(self._name, 1 - error / self._variance if self._variance else float(error == 0), True)
         ]

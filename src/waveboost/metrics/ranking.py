@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from waveboost.metrics.base import Measurement, Metric
+from waveboost.metrics.base import Metric, MetricValue
 from waveboost.objectives.ranking import bind_queries, label_gains
 from waveboost.objectives.sums import round_sums
 from waveboost.objectives.targets import BoundTargets, query_starts
@@ -31,13 +31,13 @@ class QueryMean(Metric):
         ).total_weight
         if name == "ndcg":
             queries = bind_queries(targets, starts, label_gains(config, targets, user))
-            self._add_up = queries.ndcg_summer(config.eval_at, weights)
+            self._add_up = queries.ndcg_sum(config.eval_at, weights)
         else:
-            self._add_up = bind_queries(targets, starts, np.empty(0)).map_summer(config.eval_at, weights)
+            self._add_up = bind_queries(targets, starts, np.empty(0)).map_sum(config.eval_at, weights)
 
-    def measure(self, scores: Array) -> list[Measurement]:
+    def measure(self, scores: Array) -> list[MetricValue]:
         totals = round_sums(self._add_up(scores), self._targets.collective)
         return [
-            Measurement(name, total / self._total_weight, True)
+            MetricValue(name, total / self._total_weight, True)
             for name, total in zip(self._names, totals, strict=True)
         ]

@@ -39,6 +39,8 @@ class Splits:
 
 @dataclass(frozen=True)
 class Forest:
+    """All of a model's nodes in one array, with each tree's root."""
+
     splits: Splits
     nodes: np.ndarray
     """Each tree level by level, so that rows which are equally deep read neighbouring memory."""
@@ -91,7 +93,7 @@ def pack_forest(model: Model) -> Forest:
 
     # The children of the split that is a tree's n-th by depth are its nodes 2n + 1 and 2n + 2.
     ranks = np.empty(len(trees), np.int64)
-    ranks[np.lexsort((climb(parents)[1], trees))] = np.arange(len(trees))
+    ranks[np.lexsort((roots_and_depths(parents)[1], trees))] = np.arange(len(trees))
     child_places = (2 * ranks + trees + 1)[:, None] + np.arange(2)
     split_places, leaf_places = roots[trees], np.repeat(roots, leaf_counts)
     split_places[numbers[is_split]] = child_places[is_split]
@@ -106,7 +108,7 @@ def pack_forest(model: Model) -> Forest:
     return Forest(splits, nodes, roots.astype(np.uint32).reshape(-1, model.trees_per_round))
 
 
-def climb(parents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def roots_and_depths(parents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each split's topmost ancestor and its depth, where a root is its own parent.
 
     Steps double in length, so that a long chain takes few, and a cycle ends too.

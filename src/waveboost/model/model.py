@@ -18,6 +18,8 @@ from waveboost.structs.schema import Schema
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
+    """The trees, with all that is needed to predict with them and to save them."""
+
     trees: tuple[Tree, ...]
     """Round by round, and within a round class by class."""
     trees_per_round: int

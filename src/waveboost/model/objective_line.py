@@ -5,28 +5,20 @@ from functools import lru_cache
 
 from waveboost.errors import InputError
 from waveboost.parameters import Config
-from waveboost.parameters.choices import SQUARE_ROOT_OBJECTIVES
-from waveboost.structs.losses import Link, Output
-
-_LINKS = {
-    **dict.fromkeys((*SQUARE_ROOT_OBJECTIVES, "huber", "lambdarank", "rank_xendcg", "custom"), Link.IDENTITY),
-    **dict.fromkeys(("poisson", "gamma", "tweedie"), Link.EXPONENTIAL),
-    **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), Link.LOGISTIC),
-    "cross_entropy_lambda": Link.SOFTPLUS,
-    "multiclass": Link.SOFTMAX,
-}
+from waveboost.parameters.objectives import OBJECTIVE_SPECS, Family
+from waveboost.structs.losses import Link, LinkFunction
 
 
 def fits_square_roots(config: Config) -> bool:
-    return config.reg_sqrt and config.objective in SQUARE_ROOT_OBJECTIVES
+    return config.reg_sqrt and config.objective_spec.reads("reg_sqrt")
 
 
 def objective_text(config: Config) -> str:
     """Empty for a custom objective, whose model file has no such line."""
     words = [] if config.objective == "custom" else [config.objective]
-    if config.objective in ("multiclass", "multiclassova"):
+    if config.objective_spec.is_multiclass:
         words.append(f"num_class:{config.num_class}")
-    if config.objective in ("binary", "multiclassova"):
+    if config.objective_spec.family is Family.LOGISTIC:
         words.append(f"sigmoid:{config.sigmoid!r}".removesuffix(".0"))
     return " ".join([*words, "sqrt"] if fits_square_roots(config) else words)
 
@@ -44,17 +36,18 @@ def _name_and_options(text: str) -> tuple[str, dict[str, str]]:
 
 
 @lru_cache(maxsize=64)
-def parse_objective(text: str) -> Output:
+def parse_objective(text: str) -> LinkFunction:
     """The link of an `objective=` line. Raises `InputError` for a line that LightGBM would not write."""
     name, options = _name_and_options(text)
-    if name not in _LINKS or not options.keys() <= {"sqrt", "sigmoid", "num_class"}:
+    spec = OBJECTIVE_SPECS.get(name)
+    if spec is None or not options.keys() <= {"sqrt", "sigmoid", "num_class"}:
         raise InputError(f"The model has the unknown objective {text!r}.")
-    if "sqrt" in options and name in SQUARE_ROOT_OBJECTIVES:
-        return Output(Link.SIGNED_SQUARE)
+    if "sqrt" in options and spec.reads("reg_sqrt"):
+        return LinkFunction(Link.SIGNED_SQUARE)
     try:
-        sigmoid = float(options.get("sigmoid", "") if name in ("binary", "multiclassova") else 1)
+        sigmoid = float(options.get("sigmoid", "") if spec.family is Family.LOGISTIC else 1)
     except ValueError:
         sigmoid = math.nan
     if not 0 < sigmoid < math.inf:
         raise InputError(f"The model's objective {text!r} needs a positive sigmoid.")
-    return Output(_LINKS[name], sigmoid)
+    return LinkFunction(spec.link, sigmoid)

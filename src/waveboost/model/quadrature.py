@@ -1,6 +1,6 @@
 """A model's trees as the steps that compute exact SHAP values.
 
-Let every feature be known with chance t, and otherwise let rows follow the training counts. A feature's
+Let every feature be known with probability t, and otherwise let rows follow the training counts. A feature's
 Shapley value is the integral, over t from 0 to 1, of what knowing it changes in the expected output. That
 is a polynomial of lower degree than the number of features on a path, so Gauss-Legendre quadrature with
 half as many points is exact (Quadrature-TreeSHAP, arXiv 2605.04497).
@@ -11,13 +11,13 @@ on the fraction
 
     unknown = z (1 - t) / (t + z (1 - t)),
 
-where z is the product of the shares of the earlier splits on the same feature. So the chance to go left is
-`taken + unknown (r - taken)`, and the split adds to its feature's integrand
+where z is the product of the shares of the earlier splits on the same feature. So the probability of
+going left is `taken + unknown (r - taken)`, and the split adds to its feature's integrand
 
     reach * unknown (1 - unknown) / (t (1 - t)) * (taken - r) * (left mean - right mean).
 
 If the row turned the other way at one of those earlier splits, the feature must be unknown: `taken = r`
-gives the right chance and adds nothing. Every factor that depends on the row lies within 0 and 1 or the
+gives the right probability and adds nothing. Every factor that depends on the row lies within 0 and 1 or the
 range of the leaves, so no depth is too great, and nothing is divided.
 """
 
@@ -35,14 +35,14 @@ from waveboost.model.tree import Tree
 POINTS = 4
 """The quadrature points of one pass over a tree."""
 
-ENTER, TURN, LEAVE, TWIG = range(4)
+ENTER, TURN, LEAVE, LOWEST_SPLIT = range(4)
 """Steps before, between and after a split's children, or all at once where both are leaves."""
 STEP_SHIFT = 2
 
 OFF_PATH, WENT_LEFT, WENT_RIGHT = range(3)
 """What a row did at a split. It is off the path if it left at an earlier split on the same feature."""
 
-FORK = np.dtype(
+SHAP_NODE = np.dtype(
     [
         ("threshold", np.float64),
         ("left_share", np.float64),
@@ -59,16 +59,18 @@ PASS = np.dtype(
         ("weights", np.float64, POINTS),
         ("first_step", np.int64),
         ("end_step", np.int64),
-        ("unknown_offset", np.int64),  # plus a split's number: its row of `Plan.unknown`
+        ("unknown_offset", np.int64),  # plus a split's number: its row of `ShapPlan.unknown`
         ("output", np.int64),
     ]
 )
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShapPlan:
+    """The arrays that the SHAP kernels walk, for a whole model."""
+
     splits: Splits
-    forks: np.ndarray
+    nodes: np.ndarray
     """One for each split."""
     steps: np.ndarray
     """uint32 `split << STEP_SHIFT | kind`, depth first."""
@@ -84,17 +86,19 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _Tour:
-    forks: np.ndarray
+class _Traversal:
+    """One tree's part of a `ShapPlan`."""
+
+    nodes: np.ndarray
     steps: np.ndarray
     earlier_shares: np.ndarray
     path_features: int
     mean: float
 
 
-def plan_explanation(model: Model) -> Plan:
+def plan_explanation(model: Model) -> ShapPlan:
     splits = pack_splits(model)
-    tours = [_tour(tree, number) for number, tree in enumerate(model.trees)]
+    traversals = [_traverse(tree, number) for number, tree in enumerate(model.trees)]
     # No term or total exceeds the sum of the trees' ranges.
     bound = sum(float(tree.leaf_value.max()) - float(tree.leaf_value.min()) for tree in model.trees)
     unit = math.ldexp(1, max(math.frexp(bound)[1] - 61, -900))
@@ -102,28 +106,28 @@ def plan_explanation(model: Model) -> Plan:
     means = np.zeros(model.trees_per_round)
     steps, unknown, passes = [np.empty(0, np.int64)], [np.empty((0, POINTS))], []
     first_split = first_step = first_unknown = 0
-    for number, tour in enumerate(tours):
+    for number, traversal in enumerate(traversals):
         output = number % model.trees_per_round
-        means[output] += tour.mean
-        steps.append(tour.steps + (first_split << STEP_SHIFT))
-        end_step = first_step + len(tour.steps)
-        for known, weights in _points(math.ceil(tour.path_features / (2 * POINTS))):
-            hidden = tour.earlier_shares[:, None] * (1 - known)
+        means[output] += traversal.mean
+        steps.append(traversal.steps + (first_split << STEP_SHIFT))
+        end_step = first_step + len(traversal.steps)
+        for known, weights in _points(math.ceil(traversal.path_features / (2 * POINTS))):
+            hidden = traversal.earlier_shares[:, None] * (1 - known)
             unknown.append(hidden / (known + hidden))
             scaled = weights / (known * (1 - known)) / unit
             passes.append((scaled, first_step, end_step, first_unknown - first_split, output))
-            first_unknown += len(tour.forks)
-        first_split, first_step = first_split + len(tour.forks), end_step
+            first_unknown += len(traversal.nodes)
+        first_split, first_step = first_split + len(traversal.nodes), end_step
 
-    forks = np.concatenate([np.empty(0, FORK), *(tour.forks for tour in tours)])
-    forks["threshold"], forks["rule"] = splits.thresholds, splits.rules
-    return Plan(
+    nodes = np.concatenate([np.empty(0, SHAP_NODE), *(traversal.nodes for traversal in traversals)])
+    nodes["threshold"], nodes["rule"] = splits.thresholds, splits.rules
+    return ShapPlan(
         splits=splits,
-        forks=forks,
+        nodes=nodes,
         steps=np.concatenate(steps).astype(np.uint32),
         passes=np.array(passes, PASS),
         unknown=np.concatenate(unknown),
-        depth=int(forks["depth"].max(initial=0)) + 1,
+        depth=int(nodes["depth"].max(initial=0)) + 1,
         unit=unit,
         means=means,
     )
@@ -131,30 +135,30 @@ def plan_explanation(model: Model) -> Plan:
 
 @cache
 def _points(passes: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The Gauss-Legendre points and weights on [0, 1], dealt out to passes."""
+    """The Gauss-Legendre points and weights on [0, 1], divided among passes."""
     if passes == 0:
         return []
     points, weights = np.polynomial.legendre.leggauss(passes * POINTS)
     return list(zip((points.reshape(-1, POINTS) + 1) / 2, weights.reshape(-1, POINTS) / 2, strict=True))
 
 
-def _tour(tree: Tree, number: int) -> _Tour:
+def _traverse(tree: Tree, number: int) -> _Traversal:
     """Walk a tree depth first, with no recursion: it may be a chain of any length."""
-    forks = _forks(tree, number)
-    features, left_shares = tree.split_feature.tolist(), forks["left_share"].tolist()
+    nodes = _nodes(tree, number)
+    features, left_shares = tree.split_feature.tolist(), nodes["left_share"].tolist()
     children = list(zip(tree.left_child.tolist(), tree.right_child.tolist(), strict=True))
     values = tree.leaf_value.tolist()
 
     unseen = (-1, OFF_PATH, 1.0)
     latest: dict[int, tuple[int, int, float]] = {}  # depth, way and share so far, by feature on the path
-    earlier, depths, steps = [unseen] * len(forks), [0] * len(forks), []
-    path_features, mean = 0, 0.0 if len(forks) else values[0]
-    pending = [(ENTER, 0, 0, 1.0)] if len(forks) else []
+    earlier, depths, steps = [unseen] * len(nodes), [0] * len(nodes), []
+    path_features, mean = 0, 0.0 if len(nodes) else values[0]
+    pending = [(ENTER, 0, 0, 1.0)] if len(nodes) else []
     while pending:
         kind, split, depth, reach = pending.pop()
-        feature, is_twig = features[split], max(children[split]) < 0
-        if kind == ENTER or not is_twig:
-            steps.append(split << STEP_SHIFT | (TWIG if is_twig else kind))
+        feature, is_lowest_split = features[split], max(children[split]) < 0
+        if kind == ENTER or not is_lowest_split:
+            steps.append(split << STEP_SHIFT | (LOWEST_SPLIT if is_lowest_split else kind))
         if kind == LEAVE:
             latest[feature] = earlier[split]
             if earlier[split] is unseen:
@@ -173,12 +177,12 @@ def _tour(tree: Tree, number: int) -> _Tour:
             mean += reach * share * values[~child]
             path_features = max(path_features, len(latest))
 
-    forks["depth"] = depths
-    forks["earlier_depth"], forks["earlier_way"], earlier_shares = np.reshape(earlier, (-1, 3)).T
-    return _Tour(forks, np.array(steps, np.int64), earlier_shares, path_features, mean)
+    nodes["depth"] = depths
+    nodes["earlier_depth"], nodes["earlier_way"], earlier_shares = np.reshape(earlier, (-1, 3)).T
+    return _Traversal(nodes, np.array(steps, np.int64), earlier_shares, path_features, mean)
 
 
-def _forks(tree: Tree, number: int) -> np.ndarray:
+def _nodes(tree: Tree, number: int) -> np.ndarray:
     """What each split knows of its two children."""
     # A child that is `~leaf` counts from the end.
     counts = np.concatenate([tree.internal_count, tree.leaf_count[::-1]]).astype(np.float64)
@@ -186,7 +190,7 @@ def _forks(tree: Tree, number: int) -> np.ndarray:
     left, total = counts[tree.left_child], counts[tree.left_child] + counts[tree.right_child]
     if len(total) and total[0] == 0:
         raise InputError(f"pred_contrib needs the training row counts, which tree {number} does not hold.")
-    forks = np.zeros(len(total), FORK)
-    forks["left_share"] = np.divide(left, total, out=np.full(len(total), 0.5), where=total > 0)
-    forks["left_value"], forks["right_value"] = values[tree.left_child], values[tree.right_child]
-    return forks
+    nodes = np.zeros(len(total), SHAP_NODE)
+    nodes["left_share"] = np.divide(left, total, out=np.full(len(total), 0.5), where=total > 0)
+    nodes["left_value"], nodes["right_value"] = values[tree.left_child], values[tree.right_child]
+    return nodes

@@ -12,7 +12,7 @@ import numpy as np
 
 from waveboost.errors import InputError
 from waveboost.model.dump import feature_range
-from waveboost.model.forest import climb
+from waveboost.model.forest import roots_and_depths
 from waveboost.model.model import Model
 from waveboost.model.objective_line import parse_objective
 from waveboost.model.tree import CATEGORICAL, MISSING_SHIFT, Tree
@@ -232,7 +232,7 @@ def _check_shape(section: _Section, tree: Tree) -> None:
         raise _damaged(f"the children in its {section.name} do not name every node once")
     parents = np.zeros(splits, np.int64)
     parents[children[children > 0]] = np.flatnonzero(children > 0) % splits
-    if climb(parents)[0].any():
+    if roots_and_depths(parents)[0].any():
         raise _damaged(f"the children in its {section.name} form a cycle")
 
 

@@ -4,18 +4,21 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from waveboost.backends.interface.gradients import GradientWriter
+from waveboost.errors import InputError
+from waveboost.growth.leaves import LeafFitter, NewtonLeaves
+from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
 
 
 class Objective(ABC):
-    """A loss bound to one rank's training rows. It knows nothing about trees.
+    """A loss bound to one rank's training rows.
 
     Scores are float64 [trees a round][rows], in the back end's memory.
     """
 
-    renews_leaves = False
-    writer: object = None
-    """The back end's function, if `write_gradients` does nothing but call it."""
+    writer: GradientWriter | None = None
+    """The back end's function, if `write_gradients` only calls it and leaves take Newton steps."""
 
     @abstractmethod
     def start_scores(self) -> np.ndarray:
@@ -25,9 +28,19 @@ class Objective(ABC):
     def write_gradients(self, scores: Array, gradients: Array, round_number: int) -> None:
         """Fill float32 [trees a round][rows][gradient, hessian], with the row weights applied."""
 
-    def renew_leaves(self, scores: Array, leaves: Array, values: Array) -> None:
-        """Replace a new tree's float64 leaf values, before shrinkage, where the leaf has rows.
+    def create_leaf_fitter(self) -> LeafFitter:
+        """What gives a new tree's leaves their values."""
+        return NewtonLeaves()
 
-        `scores` are that tree's alone, and `leaves` holds each row's int32 leaf, negative if out of the bag.
-        """
-        raise NotImplementedError
+
+class CustomObjective(Objective):
+    """Stands in for the user's function, whose gradients reach the trainer from outside."""
+
+    def __init__(self, config: Config) -> None:
+        self._outputs = config.trees_per_round
+
+    def start_scores(self) -> np.ndarray:
+        return np.zeros(self._outputs)
+
+    def write_gradients(self, scores: Array, gradients: Array, round_number: int) -> None:
+        raise InputError("There is no objective: name one in the parameters, or pass a function as fobj.")

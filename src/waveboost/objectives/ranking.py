@@ -1,13 +1,13 @@
 """Losses that compare the rows of a query."""
 
-from typing import Any
-
 import numpy as np
 
+from waveboost.backends.interface.ranking import Queries
 from waveboost.objectives.base import Objective
-from waveboost.objectives.targets import BoundTargets, query_starts, whole_numbers_below
+from waveboost.objectives.targets import BoundTargets, query_starts
 from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
+from waveboost.structs.domains import whole_numbers_below
 from waveboost.utils.randomness import Purpose, stream_key
 
 _POWERS_OF_TWO = (1 << np.arange(31)).astype(np.float64)
@@ -20,12 +20,14 @@ def label_gains(config: Config, targets: BoundTargets, user: str) -> np.ndarray:
     return gains
 
 
-def bind_queries(targets: BoundTargets, starts: np.ndarray, gains: np.ndarray) -> Any:
+def bind_queries(targets: BoundTargets, starts: np.ndarray, gains: np.ndarray) -> Queries:
     """The back end's `Queries`."""
-    return targets.backend.operations("ranking").Queries(targets.backend, targets.stored, starts, gains)
+    return targets.backend.ranking.queries(targets.stored, starts, gains)
 
 
 class Ranking(Objective):
+    """The base class of the ranking losses, which start from zero."""
+
     def __init__(self, targets: BoundTargets, user: str, gains: np.ndarray) -> None:
         self._targets = targets
         self._queries = bind_queries(targets, query_starts(targets.host, user, targets.collective), gains)
@@ -35,6 +37,8 @@ class Ranking(Objective):
 
 
 class LambdaRank(Ranking):
+    """LambdaMART: pairwise gradients, weighted by the change in NDCG."""
+
     def __init__(self, config: Config, targets: BoundTargets) -> None:
         user = "objective='lambdarank'"
         super().__init__(targets, user, label_gains(config, targets, user))

@@ -6,7 +6,7 @@ from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.objectives.targets import BoundTargets
 from waveboost.structs.arrays import Array
-from waveboost.structs.losses import Term
+from waveboost.structs.losses import RowTerm
 
 _MOST_GROUPS_FOR_BYTES = 4096
 """More groups than this take digits of four bits, which keeps their counts small."""
@@ -17,8 +17,8 @@ class RadixSelect:
 
     def __init__(self, backend: Backend, collective: Collective, rows: int, groups: int) -> None:
         self._backend, self._collective = backend, collective
-        self._operations = backend.operations("selection")
-        self._operations.prepare(backend)
+        self._operations = backend.selection
+        self._operations.prepare()
         self._digit_bits = 8 if groups <= _MOST_GROUPS_FOR_BYTES else 4
         self._counts = backend.zeros((groups, 2**self._digit_bits), np.int64)
         self._search = backend.empty((groups, 3), np.int64)
@@ -30,8 +30,8 @@ class RadixSelect:
         alpha: float,
         offset: int,
         count: int = 1,
-        groups: Array = None,
-        units: Array = None,
+        groups: Array | None = None,
+        units: Array | None = None,
     ) -> Array:
         """The finished searches of `count` groups.
 
@@ -41,18 +41,18 @@ class RadixSelect:
         backend.clear(search)
         shifts = range(0, key_bits, self._digit_bits)
         for shift in reversed(shifts):
-            self._operations.count_digits(backend, self.keys, groups, units, search, shift, counts)
+            self._operations.count_digits(self.keys, groups, units, search, shift, counts)
             self._collective.reduce(counts)
-            self._operations.choose_digits(backend, counts, shift, shift == shifts[-1], alpha, offset, search)
+            self._operations.choose_digits(counts, shift, shift == shifts[-1], alpha, offset, search)
         return search
 
 
 class Quantiles:
     """LightGBM's quantiles of the residuals in each leaf, with rows weighted by a term."""
 
-    def __init__(self, targets: BoundTargets, alpha: float, term: Term, leaves: int) -> None:
+    def __init__(self, targets: BoundTargets, alpha: float, term: RowTerm, leaves: int) -> None:
         self._targets, self._alpha, self._units = targets, alpha, targets.units(term)
-        self._operations = targets.backend.operations("selection")
+        self._operations = targets.backend.selection
         self._make_room(leaves)
 
     def _make_room(self, leaves: int) -> None:
@@ -69,9 +69,9 @@ class Quantiles:
             self._make_room(count)
         units, keys, neighbours = self._units.by_row, self._select.keys, self._neighbours[:count]
         rule = (self._alpha, int(units is None))
-        operations.write_residuals(backend, self._targets.stored, scores, keys)
+        operations.write_residuals(self._targets.stored, scores, keys)
         search = self._select.find(64, *rule, count, leaves, units)
         backend.copy(neighbours, self._no_neighbours[:count])
-        operations.find_neighbours(backend, keys, leaves, units, search, neighbours)
+        operations.find_neighbours(keys, leaves, units, search, neighbours)
         self._targets.collective.reduce(neighbours, "max")
-        operations.write_quantiles(backend, search, neighbours, *rule, self._units.of_one, values)
+        operations.write_quantiles(search, neighbours, *rule, self._units.of_one, values)

@@ -1,27 +1,9 @@
 """The objectives, metrics and modes, with their other spellings in LightGBM and XGBoost."""
 
+from waveboost.parameters.objectives import OBJECTIVE_SPECS
 from waveboost.parameters.values import Choice, MetricNames
 
-OBJECTIVES = Choice(
-    regression="regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error rmse "
-    "reg:squarederror reg:linear",
-    regression_l1="l1 mean_absolute_error mae reg:absoluteerror",
-    huber="",
-    fair="",
-    poisson="count:poisson",
-    quantile="",
-    mape="mean_absolute_percentage_error",
-    gamma="reg:gamma",
-    tweedie="reg:tweedie",
-    binary="binary:logistic",
-    multiclass="softmax multi:softprob",
-    multiclassova="multiclass_ova ova ovr",
-    cross_entropy="xentropy reg:logistic",
-    cross_entropy_lambda="xentlambda",
-    lambdarank="rank:ndcg",
-    rank_xendcg="xendcg xe_ndcg xe_ndcg_mart xendcg_mart",
-    custom="none null na",
-)
+OBJECTIVES = Choice(**{name: spec.aliases for name, spec in OBJECTIVE_SPECS.items()})
 
 METRICS = MetricNames(
     l1="mean_absolute_error mae regression_l1",
@@ -54,8 +36,4 @@ METRICS = MetricNames(
 BOOSTINGS = Choice(gbdt="gbrt gbtree", dart="", rf="random_forest", goss="")
 DEVICES = Choice(auto="", cuda="gpu", cpu="")
 
-MULTICLASS_OBJECTIVES = ("multiclass", "multiclassova")
 MULTICLASS_METRICS = ("multi_logloss", "multi_error", "auc_mu")
-RANKING_OBJECTIVES = ("lambdarank", "rank_xendcg")
-SQUARE_ROOT_OBJECTIVES = ("regression", "regression_l1", "fair", "quantile", "mape")
-LEAF_RENEWING_OBJECTIVES = ("regression_l1", "quantile", "mape")

@@ -4,7 +4,19 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from waveboost.parameters.choices import BOOSTINGS, DEVICES, METRICS, OBJECTIVES
-from waveboost.parameters.values import Bits, Choice, Columns, Flag, Groups, Kind, Real, Several, Text, Whole
+from waveboost.parameters.objectives import OBJECTIVE_SPECS, ObjectiveSpec
+from waveboost.parameters.values import (
+    Bits,
+    Choice,
+    Columns,
+    Flag,
+    Groups,
+    Real,
+    Several,
+    Text,
+    ValueKind,
+    Whole,
+)
 
 MAX_LEAVES = 131_072
 
@@ -15,10 +27,10 @@ SEED = Whole(-(2**63), 2**64 - 1)
 POSITIVE = Real("(0, inf)")
 NOT_NEGATIVE = Real("[0, inf)")
 SHARE = Real("(0, 1]")
-CHANCE = Real("[0, 1]")
+PROBABILITY = Real("[0, 1]")
 
 
-def row(default: Any, kind: Kind, description: str, aliases: str = "") -> Any:
+def row(default: Any, kind: ValueKind, description: str, aliases: str = "") -> Any:
     return field(default=default, metadata={"kind": kind, "description": description, "aliases": aliases})
 
 
@@ -52,7 +64,9 @@ class Boosting:
         Bits(),
         "Precision of gradients in the split search. `auto` takes 32 where 16 would lose accuracy.",
     )
-    refit_decay_rate: float = row(0.9, CHANCE, "The share of its old value that a leaf keeps in `refit`.")
+    refit_decay_rate: float = row(
+        0.9, PROBABILITY, "The share of its old value that a leaf keeps in `refit`."
+    )
 
 
 @dataclass(frozen=True)
@@ -173,8 +187,10 @@ class Sampling:
     bagging_freq: int = row(0, Whole(), "Rounds that share a bag; no bagging below 1.", "subsample_freq")
     bagging_by_query: bool = row(False, FLAG, "Draw whole queries.")
     bagging_seed: int = row(3, SEED, "Seed of bagging and GOSS.", "bagging_fraction_seed")
-    top_rate: float = row(0.2, CHANCE, "GOSS keeps this share of rows, those with the largest gradients.")
-    other_rate: float = row(0.1, CHANCE, "GOSS draws this share of all rows from the rest.")
+    top_rate: float = row(
+        0.2, PROBABILITY, "GOSS keeps this share of rows, those with the largest gradients."
+    )
+    other_rate: float = row(0.1, PROBABILITY, "GOSS draws this share of all rows from the rest.")
     feature_fraction: float = row(1.0, SHARE, "Share of features for a tree.", "sub_feature colsample_bytree")
     feature_fraction_bynode: float = row(
         1.0, SHARE, "Share of the tree's features for a node.", "sub_feature_bynode colsample_bynode"
@@ -183,19 +199,19 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Dart:
+class Dropout:
     """DART"""
 
-    drop_rate: float = row(0.1, CHANCE, "Share of earlier rounds to drop.", "rate_drop")
+    drop_rate: float = row(0.1, PROBABILITY, "Share of earlier rounds to drop.", "rate_drop")
     max_drop: int = row(50, Whole(), "Most rounds dropped at once; no limit if not positive.")
-    skip_drop: float = row(0.5, CHANCE, "Chance that a round drops nothing.")
-    uniform_drop: bool = row(False, FLAG, "Drop every round with the same chance, whatever its weight.")
+    skip_drop: float = row(0.5, PROBABILITY, "Chance that a round drops nothing.")
+    uniform_drop: bool = row(False, FLAG, "Drop every round with the same probability, whatever its weight.")
     xgboost_dart_mode: bool = row(False, FLAG, "Rescale trees by XGBoost's rule.")
     drop_seed: int = row(4, SEED, "Seed of the drops.")
 
 
 @dataclass(frozen=True)
-class Binning:
+class Bins:
     """Binning"""
 
     max_bin: int = row(255, Whole(2, 65_535), "Most bins for a feature.", "max_bins")
@@ -284,13 +300,17 @@ class Evaluation:
     first_metric_only: bool = row(False, FLAG, "Stop early by the first metric alone.")
 
 
-SECTIONS = (Boosting, Machine, Trees, Constraints, Sampling, Dart, Binning, Files, Losses, Evaluation)
+SECTIONS = (Boosting, Machine, Trees, Constraints, Sampling, Dropout, Bins, Files, Losses, Evaluation)
 MACHINE_NAMES = frozenset(entry.name for entry in fields(Machine))
 
 
 @dataclass(frozen=True)
-class Config(Evaluation, Losses, Files, Binning, Dart, Sampling, Constraints, Trees, Machine, Boosting):
+class Config(Evaluation, Losses, Files, Bins, Dropout, Sampling, Constraints, Trees, Machine, Boosting):
     """Checked parameters under their main names. Make one with `resolve`."""
+
+    @property
+    def objective_spec(self) -> ObjectiveSpec:
+        return OBJECTIVE_SPECS[self.objective]
 
     @property
     def trees_per_round(self) -> int:

@@ -1,21 +1,41 @@
 """Finding the parameters that were set, but that the rest of the parameters leave with nothing to do."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import fields
 
-from waveboost.parameters.choices import SQUARE_ROOT_OBJECTIVES
 from waveboost.parameters.config import Config
+from waveboost.parameters.objectives import OBJECTIVE_SPECS, objectives_where
 
 Condition = tuple[str, Callable[[Config], bool]]
 """The end of the sentence "It has no effect without ...", and whether a `Config` has that."""
 
 
-def _loss(*objectives: str, metrics: tuple[str, ...] = ()) -> Condition:
+def _loss(parameter: str) -> Condition:
+    """The condition of a parameter that only some objectives and metrics read."""
+    objectives = objectives_where(lambda spec: spec.reads(parameter))
+    metrics = _METRIC_PARAMETERS.get(parameter, ())
     wanted = [f"objective={' or '.join(objectives)}"] if objectives else []
     wanted += [f"metric={' or '.join(metrics)}"] if metrics else []
     return (
         ", or ".join(wanted),
         lambda config: config.objective in objectives or not set(config.metric).isdisjoint(metrics),
     )
+
+
+_METRIC_PARAMETERS = {
+    "alpha": ("quantile", "huber"),
+    "fair_c": ("fair",),
+    "tweedie_variance_power": ("tweedie",),
+    "label_gain": ("ndcg",),
+    "eval_at": ("ndcg", "map"),
+    "multi_error_top_k": ("multi_error",),
+    "auc_mu_weights": ("auc_mu",),
+}
+_LOSS_PARAMETERS = [
+    entry.name
+    for entry in fields(Config)
+    if entry.name in _METRIC_PARAMETERS or any(spec.reads(entry.name) for spec in OBJECTIVE_SPECS.values())
+]
 
 
 _NEEDS: dict[str, Condition] = {
@@ -38,22 +58,11 @@ _NEEDS: dict[str, Condition] = {
     ),
     "monotone_penalty": ("monotone_constraints", lambda config: any(config.monotone_constraints)),
     "zero_as_missing": ("use_missing", lambda config: config.use_missing),
-    "is_unbalance scale_pos_weight": _loss("binary", "multiclassova"),
-    "sigmoid": _loss("binary", "multiclassova", "lambdarank"),
-    "reg_sqrt": _loss(*SQUARE_ROOT_OBJECTIVES),
-    "alpha": _loss("quantile", "huber", metrics=("quantile", "huber")),
-    "fair_c": _loss("fair", metrics=("fair",)),
-    "poisson_max_delta_step": _loss("poisson"),
-    "tweedie_variance_power": _loss("tweedie", metrics=("tweedie",)),
-    "lambdarank_truncation_level lambdarank_norm": _loss("lambdarank"),
-    "label_gain": _loss("lambdarank", metrics=("ndcg",)),
-    "eval_at": _loss(metrics=("ndcg", "map")),
-    "multi_error_top_k": _loss(metrics=("multi_error",)),
-    "auc_mu_weights": _loss(metrics=("auc_mu",)),
+    **{name: _loss(name) for name in _LOSS_PARAMETERS},
 }
 
 
-def idle_parameters(config: Config) -> Iterator[str]:
+def unused_parameters(config: Config) -> Iterator[str]:
     """A sentence for each. LightGBM accepts them all, so they are no error."""
     for names, (need, is_met) in _NEEDS.items():
         for name in () if is_met(config) else names.split():

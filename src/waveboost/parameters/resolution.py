@@ -7,6 +7,7 @@ from typing import Any
 from waveboost.errors import InputError
 from waveboost.parameters import choices
 from waveboost.parameters.config import MACHINE_NAMES, MAX_LEAVES, Config
+from waveboost.parameters.objectives import Family
 from waveboost.parameters.table import MAIN_NAMES, PARAMETERS, Parameter, Support
 from waveboost.parameters.values import suggestion
 from waveboost.utils import log
@@ -33,7 +34,7 @@ def canonicalize(params: Mapping[str, Any] | None) -> dict[str, Any]:
     for name in sorted(given, key=lambda name: (name not in PARAMETERS, len(name), name)):
         winner = winners.setdefault(canonical_name(name), name)
         if winner != name and str(given[winner]) != str(given[name]):
-            log.caution(f"{winner}={given[winner]!r} overrides its other name {name}={given[name]!r}.")
+            log.warn_user(f"{winner}={given[winner]!r} overrides its other name {name}={given[name]!r}.")
     return {canonical_name(name): given[name] for name in given if name in winners.values()}
 
 
@@ -71,7 +72,7 @@ def _parse_all(given: dict[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         parameter = PARAMETERS.get(name)
         if parameter is None:
-            log.caution(f"Unknown parameter {name!r} has no effect. {suggestion(name, MAIN_NAMES)}")
+            log.warn_user(f"Unknown parameter {name!r} has no effect. {suggestion(name, MAIN_NAMES)}")
         elif parameter.support is Support.REFUSED:
             if _parse(parameter, value) != parameter.default:
                 raise InputError(f"waveboost does not support {name}={value!r}. {parameter.description}")
@@ -114,8 +115,10 @@ def _imply(values: dict[str, Any], cause: str, name: str, value: Any) -> None:
 
 def _complete(config: Config) -> Config:
     if config.monotone_constraints_method != "basic":
-        log.caution(f"monotone_constraints_method={config.monotone_constraints_method!r} is run as 'basic'.")
-    metrics = config.metric or (choices.METRICS.names[config.objective],)
+        log.warn_user(
+            f"monotone_constraints_method={config.monotone_constraints_method!r} is run as 'basic'."
+        )
+    metrics = config.metric or (config.objective_spec.metric,)
     # A leaf must hold something, and smoothing divides by an estimated count.
     fewest_rows = 2 if config.path_smooth > 0 else int(config.min_sum_hessian_in_leaf == 0)
     return replace(
@@ -131,7 +134,7 @@ def _complete(config: Config) -> Config:
 
 def _check_classes(config: Config) -> None:
     several = config.num_class > 1
-    if config.objective != "custom" and several != (config.objective in choices.MULTICLASS_OBJECTIVES):
+    if config.objective != "custom" and several != config.objective_spec.is_multiclass:
         needed = "1" if several else "at least 2"
         raise InputError(f"objective={config.objective!r} needs num_class {needed}, not {config.num_class}.")
     for metric in config.metric:
@@ -147,7 +150,7 @@ def _check_objective(config: Config) -> None:
         raise InputError(f"objective='quantile' needs an alpha below 1, not {config.alpha}.")
     if config.is_unbalance and config.scale_pos_weight != 1:
         raise InputError("Set either is_unbalance or scale_pos_weight, not both.")
-    if any(config.monotone_constraints) and config.objective in choices.LEAF_RENEWING_OBJECTIVES:
+    if any(config.monotone_constraints) and config.objective_spec.family is Family.QUANTILE:
         raise InputError(
             f"monotone_constraints cannot hold under objective={config.objective!r}, "
             "which replaces leaf values by quantiles."

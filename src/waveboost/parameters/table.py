@@ -5,10 +5,12 @@ from enum import Enum
 from typing import Any
 
 from waveboost.parameters.config import FLAG, SECTIONS, TEXT
-from waveboost.parameters.values import Choice, Kind, Real, Several, Whole
+from waveboost.parameters.values import Choice, Real, Several, ValueKind, Whole
 
 
 class Support(Enum):
+    """What waveboost does with a parameter."""
+
     HONOURED = "honoured"
     TRANSLATED = "translated"
     """Stands for values of honoured parameters."""
@@ -20,15 +22,17 @@ class Support(Enum):
 
 @dataclass(frozen=True)
 class Parameter:
+    """One row of the table of parameters."""
+
     name: str
     support: Support
     description: str
     aliases: str = ""
-    kind: Kind = TEXT
+    kind: ValueKind = TEXT
     default: Any = ""
 
 
-def _translated(name: str, kind: Kind, description: str) -> Parameter:
+def _translated(name: str, kind: ValueKind, description: str) -> Parameter:
     return Parameter(name, Support.TRANSLATED, description, kind=kind)
 
 
@@ -36,7 +40,9 @@ def _hint(name: str, reason: str, aliases: str = "") -> Parameter:
     return Parameter(name, Support.HINT, reason, aliases)
 
 
-def _refused(name: str, advice: str, aliases: str = "", kind: Kind = TEXT, default: Any = "") -> Parameter:
+def _refused(
+    name: str, advice: str, aliases: str = "", kind: ValueKind = TEXT, default: Any = ""
+) -> Parameter:
     return Parameter(name, Support.REFUSED, advice, aliases, kind, default)
 
 

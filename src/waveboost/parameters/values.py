@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from waveboost.utils import log
 
 
-class Kind(Protocol):
+class ValueKind(Protocol):
     """`str(kind)` completes the sentence "It must be ..."."""
 
     def parse(self, value: Any) -> Any:
@@ -24,6 +24,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Flag:
+    """True or false."""
+
     def parse(self, value: Any) -> bool:
         text = str(value).strip().lower()
         if text not in ("true", "1", "+", "false", "0", "-"):
@@ -36,6 +38,8 @@ class Flag:
 
 @dataclass(frozen=True)
 class Whole:
+    """An integer within limits."""
+
     lowest: int = -(2**31)
     highest: int = 2**31 - 1
 
@@ -75,6 +79,8 @@ class Real:
 
 @dataclass(frozen=True)
 class Text:
+    """Any string."""
+
     def parse(self, value: Any) -> str:
         return str(value)
 
@@ -101,6 +107,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Bits:
+    """The precision of gradients: `auto`, 16 or 32."""
+
     def parse(self, value: Any) -> str | int:
         if str(value) not in ("auto", "16", "32"):
             raise ValueError
@@ -122,7 +130,9 @@ def as_items(value: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class Several:
-    item: Kind
+    """A list of values of one kind."""
+
+    item: ValueKind
 
     def parse(self, value: Any) -> tuple[Any, ...]:
         return tuple(self.item.parse(item) for item in as_items(value))
@@ -133,6 +143,8 @@ class Several:
 
 @dataclass(frozen=True)
 class Groups:
+    """A list of lists of feature numbers."""
+
     def parse(self, value: Any) -> tuple[tuple[int, ...], ...]:
         if isinstance(value, str):
             value = json.loads(value if value.replace(" ", "").startswith("[[") else f"[{value}]")
@@ -144,6 +156,8 @@ class Groups:
 
 @dataclass(frozen=True)
 class Columns:
+    """A list of columns, by number or by name."""
+
     def parse(self, value: Any) -> tuple[int | str, ...]:
         if not isinstance(value, str):
             return tuple(item if isinstance(item, str) else Whole(0).parse(item) for item in as_items(value))
@@ -164,7 +178,7 @@ class MetricNames(Choice):
         names = []
         for text in (str(item).strip().lower() for item in as_items(value)):
             if text not in self.names:
-                log.caution(f"Unknown metric {text!r} is not measured. {suggestion(text, self.names)}")
+                log.warn_user(f"Unknown metric {text!r} is not measured. {suggestion(text, self.names)}")
             names.append(self.names.get(text, "none"))
         return tuple(dict.fromkeys(names))
 

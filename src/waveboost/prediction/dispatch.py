@@ -3,19 +3,17 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from waveboost.backends import Backend, open_backend
 from waveboost.errors import DeviceError
-from waveboost.model.forest import pack_forest
 from waveboost.model.model import Model
-from waveboost.model.quadrature import plan_explanation
-from waveboost.prediction.links import transform
+from waveboost.prediction.device_model import DeviceModel, OutputKind
 from waveboost.structs.arrays import Array
 from waveboost.structs.chunks import Chunk
 from waveboost.tables.table import Table
@@ -31,7 +29,7 @@ _WALKS_AN_EXPLANATION = 100
 def predict(
     model: Model,
     table: Table,
-    output: str = "value",
+    output: OutputKind = "value",
     device_type: str = "cpu",
     gpu: int = 0,
     threads: int = 0,
@@ -45,34 +43,36 @@ def predict(
     on_cpu = table.device is None and not _goes_to_gpu(model, table, output, device_type, gpu)
     # The short way matters to a server, for which the Python around one row outlasts its trees.
     if on_cpu and (chunk := table.ready_chunk()):
-        return _shaped(model, output, _computation(model, output, _cpu(threads), model.cache)(chunk))
+        return _shaped(model, output, _on_cpu(model, threads).compute(model, output, chunk))
 
     if output == "contribution" and table.is_sparse:
         run = partial(_sparse_contributions, model, table, getattr(like, "format", None) == "csc")
     else:
         run = partial(_fill, model, table, output, _empty_results(model, table, output))
     if on_cpu:
-        return run(_cpu(threads), model.cache)
+        return run(_on_cpu(model, threads))
 
     gpu = gpu if table.device is None else table.device
     # A forked child must not touch its parent's stream or lock.
     key = "gpu", gpu, os.getpid()
-    residence = model.cache.get(key) or model.cache.setdefault(key, _Residence(gpu))
+    gpu_state = model.cache.get(key) or model.cache.setdefault(key, _GpuState(gpu))
     # Scores are small and quick, so the next call reuses their memory instead of allocating.
-    with residence.entered(keep_memory=table.on_gpu and output in ("value", "raw")):
-        results = run(residence.backend, residence.prepared)
+    with gpu_state.entered(keep_memory=table.on_gpu and output in ("value", "raw")):
+        results = run(gpu_state.device_model)
     if table.on_gpu and isinstance(like, getattr(sys.modules.get("torch"), "Tensor", ())):
         with results.device:
             return sys.modules["torch"].from_dlpack(results)
     return results
 
 
-@lru_cache(maxsize=8)
-def _cpu(threads: int) -> Backend:
-    return open_backend("cpu", threads=threads)
+def _on_cpu(model: Model, threads: int) -> DeviceModel:
+    key = "cpu", threads
+    return model.cache.get(key) or model.cache.setdefault(
+        key, DeviceModel(open_backend("cpu", threads=threads))
+    )
 
 
-def _goes_to_gpu(model: Model, table: Table, output: str, device_type: str, gpu: int) -> bool:
+def _goes_to_gpu(model: Model, table: Table, output: OutputKind, device_type: str, gpu: int) -> bool:
     walks = table.row_count * len(model.trees) * (_WALKS_AN_EXPLANATION if output == "contribution" else 1)
     if device_type != "auto" or walks < _GPU_WORTHY_WALKS:
         return device_type == "cuda"
@@ -81,12 +81,12 @@ def _goes_to_gpu(model: Model, table: Table, output: str, device_type: str, gpu:
     return discovery.gpu_is_usable(gpu)
 
 
-class _Residence:
+class _GpuState:
     """What one model keeps on one GPU. Opening a back end for each call would outlast the kernels."""
 
     def __init__(self, gpu: int) -> None:
         self.backend = open_backend("cuda", gpu)
-        self.prepared: dict[Any, Any] = {}
+        self.device_model = DeviceModel(self.backend)
         self._gpu, self._lock = gpu, threading.Lock()
 
     @contextmanager
@@ -109,7 +109,7 @@ def _out_of_memory(gpu: int, error: MemoryError) -> DeviceError:
     )
 
 
-def _empty_results(model: Model, table: Table, output: str) -> Array:
+def _empty_results(model: Model, table: Table, output: OutputKind) -> Array:
     """Beside the table. On a GPU they come from the user's pool and stream, as the user will free them."""
     width = model.trees_per_round * (model.feature_count + 1 if output == "contribution" else 1)
     width, dtype = (len(model.trees), np.int32) if output == "leaf" else (width, np.float64)
@@ -124,10 +124,8 @@ def _empty_results(model: Model, table: Table, output: str) -> Array:
         raise _out_of_memory(table.device, error) from error
 
 
-def _fill(
-    model: Model, table: Table, output: str, results: Array, backend: Backend, prepared: dict[Any, Any]
-) -> Array:
-    compute = _computation(model, output, backend, prepared)
+def _fill(model: Model, table: Table, output: OutputKind, results: Array, device_model: DeviceModel) -> Array:
+    backend, compute = device_model.backend, partial(device_model.compute, model, output)
     for chunk in _chunks(backend, table, results.shape[1]):
         rows = results[chunk.first_row : chunk.first_row + chunk.count]
         if table.on_gpu:
@@ -137,7 +135,7 @@ def _fill(
     return _shaped(model, output, results)
 
 
-def _shaped(model: Model, output: str, results: Array) -> Array:
+def _shaped(model: Model, output: OutputKind, results: Array) -> Array:
     return results.ravel() if model.trees_per_round == 1 and output in ("value", "raw") else results
 
 
@@ -145,47 +143,16 @@ def _chunks(backend: Backend, table: Table, width: int) -> Iterator[Chunk]:
     return table.chunks(backend, max(CHUNK_RESULTS // max(width, 1), 1), any_order=True)
 
 
-def _computation(
-    model: Model, output: str, backend: Backend, prepared: dict[Any, Any]
-) -> Callable[[Chunk], Array]:
-    if output == "contribution":
-        explainer, features = _explainer(model, backend, prepared)
-        return partial(explainer.contributions, backend, features, model.feature_count + 1)
-    if "predictor" not in prepared:
-        prepared["predictor"] = backend.operations("prediction").Predictor(backend, pack_forest(model))
-    predictor = prepared["predictor"]
-    if output == "leaf":
-        return partial(predictor.leaves, backend)
-    # As in LightGBM, a random forest's raw score is a sum, and only its value comes from the mean.
-    if output == "raw":
-        return partial(predictor.scores, backend, divisor=1.0)
-    divisor = float(max(model.round_count, 1) if model.average_output else 1)
-    return lambda chunk: transform(model.objective, predictor.scores(backend, chunk, divisor), backend)
-
-
-def _explainer(model: Model, backend: Backend, prepared: dict[Any, Any]) -> tuple[Any, np.ndarray]:
-    """The back end's explainer, and the feature of each of its columns."""
-    if "explainer" not in prepared:
-        plan = plan_explanation(model)
-        prepared["explainer"] = (
-            backend.operations("explanation").Explainer(backend, plan),
-            plan.splits.features,
-        )
-    return prepared["explainer"]
-
-
-def _sparse_contributions(
-    model: Model, table: Table, by_column: bool, backend: Backend, prepared: dict[Any, Any]
-) -> Any:
+def _sparse_contributions(model: Model, table: Table, by_column: bool, device_model: DeviceModel) -> Any:
     """A matrix, or a list with one for each class. Only a chunk is dense, in the features that trees read."""
     import scipy.sparse
 
-    explainer, features = _explainer(model, backend, prepared)
+    backend, (explainer, features) = device_model.backend, device_model.explainer(model)
     places, labels = np.arange(len(features), dtype=np.int32), np.append(features, model.feature_count)
     outputs, width = model.trees_per_round, model.feature_count + 1
     pieces = [[scipy.sparse.csr_matrix((0, width))] for _ in range(outputs)]
     for chunk in _chunks(backend, table, outputs * len(labels)):
-        part = backend.download(explainer.contributions(backend, places, len(labels), chunk))
+        part = backend.download(explainer.contributions(places, len(labels), chunk))
         for own, values in zip(pieces, np.hsplit(part, outputs), strict=True):
             narrow = scipy.sparse.csr_matrix(values)
             entries = narrow.data, labels[narrow.indices], narrow.indptr

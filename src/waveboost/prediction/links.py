@@ -9,6 +9,4 @@ from waveboost.structs.losses import Link
 def transform(text: str, raw: Array, backend: Backend) -> Array:
     """Predictions from contiguous float64 scores [rows][trees a round]. They may be the same array."""
     output = parse_objective(text)
-    return (
-        raw if output.link == Link.IDENTITY else backend.operations("links").apply_link(backend, raw, output)
-    )
+    return raw if output.link == Link.IDENTITY else backend.links.apply_link(raw, output)

@@ -11,6 +11,8 @@ from waveboost.collectives.host import HostCollective
 
 @dataclass
 class Cluster:
+    """This rank's membership of a Dask or MPI cluster."""
+
     host: HostCollective
     threads: int = 0
     """The CPU threads granted to this rank. Without a grant, the ranks of a machine share its cores."""
@@ -19,8 +21,8 @@ class Cluster:
     def recover(self) -> None:
         """Start afresh after a failed run. Every rank sees each failure once, so they stay in step."""
         if self.host.failure is not None:
-            self.host.post.restart()
-            self.host = HostCollective(self.host.post, self.host.patience)
+            self.host.transport.restart()
+            self.host = HostCollective(self.host.transport, self.host.timeout)
 
 
 _current: ContextVar[Cluster | None] = ContextVar("waveboost_cluster", default=None)

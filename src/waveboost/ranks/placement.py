@@ -16,7 +16,9 @@ from waveboost.utils.threads import core_count
 
 
 @dataclass(frozen=True)
-class Place:
+class Placement:
+    """The device and the CPU threads of one rank."""
+
     gpu: int | None
     """None for the CPU."""
     threads: int
@@ -32,20 +34,20 @@ class Place:
         return f"GPU {self.gpu}, {card.name}" if card else f"GPU {self.gpu}"
 
 
-def places_in_process(config: Config, home: int | None = None) -> list[Place]:
+def places_in_process(config: Config, home: int | None = None) -> list[Placement]:
     """One place for each rank of this process. `home` is the GPU that holds the data, if one does."""
     _check_devices(config)
     threads = config.num_threads if config.num_threads > 0 else core_count()
     if config.device_type == "cpu":
         ranks = len(config.gpu_device_id_list) or max(config.num_gpu, 1)
-        return [Place(None, max(1, threads // ranks))] * ranks
+        return [Placement(None, max(1, threads // ranks))] * ranks
     gpus = _choose_gpus(config, home)
     if config.device_type == "cuda" or all(map(discovery.gpu_is_usable, gpus)):
-        return [Place(gpu, threads) for gpu in gpus]
-    return [Place(None, threads)]
+        return [Placement(gpu, threads) for gpu in gpus]
+    return [Placement(None, threads)]
 
 
-def place_in_cluster(config: Config, cluster: Cluster) -> Place:
+def place_in_cluster(config: Config, cluster: Cluster) -> Placement:
     """The ranks of a machine that see the same GPUs take one each, in turn."""
     _check_devices(config)
     if config.num_gpu > 1:
@@ -59,11 +61,11 @@ def place_in_cluster(config: Config, cluster: Cluster) -> Place:
     granted = cluster.threads or max(1, min(core_count(), (os.cpu_count() or 1) // neighbours))
     threads = config.num_threads if config.num_threads > 0 else granted
     if config.device_type == "cpu":
-        return Place(None, threads)
+        return Placement(None, threads)
     gpus = config.gpu_device_id_list or range(max(discovery.gpu_count(), 1))
     turn = views[: cluster.host.rank].count(view)
     gpu = config.gpu_device_id if config.gpu_device_id >= 0 else gpus[turn % len(gpus)]
-    return Place(gpu if config.device_type == "cuda" or discovery.gpu_is_usable(gpu) else None, threads)
+    return Placement(gpu if config.device_type == "cuda" or discovery.gpu_is_usable(gpu) else None, threads)
 
 
 def split_rows(row_count: int, query_sizes: np.ndarray | None, parts: int) -> list[range]:

@@ -4,40 +4,38 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
-import waveboost
 from waveboost.backends import Backend
 from waveboost.boosting.interface import Training
-from waveboost.boosting.memory import training_needs, validation_needs
+from waveboost.boosting.memory import training_bytes, validation_bytes
 from waveboost.boosting.trainer import Trainer
 from waveboost.collectives.base import Collective, Value
 from waveboost.collectives.host import HostCollective
 from waveboost.collectives.routes import connect
+from waveboost.data.interface import MemoryEstimate, TrainingData
 from waveboost.errors import InputError, LightGBMError
-from waveboost.metrics.base import Measurement
+from waveboost.metrics.base import MetricValue
 from waveboost.model.model import Model
 from waveboost.model.tree import Tree
 from waveboost.parameters import Config
 from waveboost.prediction import dispatch
 from waveboost.ranks import fingerprints
-from waveboost.ranks.placement import Place
+from waveboost.ranks.placement import Placement
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import Shard
 from waveboost.tables.arrays import to_host
-
-if TYPE_CHECKING:
-    from waveboost.dataset import Dataset, Foresight
+from waveboost.utils.version import VERSION
 
 
 class Run(Training, Protocol):
     """A run as the public API sees it. It enters its back ends itself, so any one thread may call it."""
 
-    def add_validation(self, dataset: "Dataset") -> None: ...
+    def add_validation(self, dataset: TrainingData) -> None: ...
 
-    def combine(self, measure: Callable[[], list[Measurement]], set_number: int) -> list[Measurement]:
+    def combine(self, measure: Callable[[], list[MetricValue]], set_number: int) -> list[MetricValue]:
         """The user's metrics of this process's rows, averaged over a cluster so that all decide alike."""
 
     def fingerprint(self, with_rows: bool) -> dict[str, object]:
@@ -53,7 +51,7 @@ class Run(Training, Protocol):
 class RankRun:
     """A `Run` of one rank, alone or among others."""
 
-    def __init__(self, place: Place, host: HostCollective | None = None) -> None:
+    def __init__(self, place: Placement, host: HostCollective | None = None) -> None:
         self.backend: Backend = place.open()
         self.collective: Collective = host or Collective()
         self._host = host
@@ -61,11 +59,11 @@ class RankRun:
         self._shards: list[Shard] = []
         self._place = place
 
-    def begin(self, config: Config, train_set: "Dataset", start_model: Model | None) -> None:
+    def begin(self, config: Config, train_set: TrainingData, start_model: Model | None) -> None:
         self.configure(config, start_model)
         self.take_training(train_set, None, self.predict_start(train_set))
 
-    def add_validation(self, dataset: "Dataset") -> None:
+    def add_validation(self, dataset: TrainingData) -> None:
         self.take_validation(dataset, None, self.predict_start(dataset))
 
     def configure(self, config: Config, start_model: Model | None) -> None:
@@ -73,7 +71,7 @@ class RankRun:
         self._start_model = start_model
         with self.working():
             if self._host is not None:
-                facts = {"the waveboost version": waveboost.__version__, "device_type": self.backend.name}
+                facts = {"the waveboost version": VERSION, "device_type": self.backend.name}
                 self._host.agree({**facts, **self._settings()})
                 self.collective = connect(self._host, self.backend)
 
@@ -81,7 +79,7 @@ class RankRun:
         start = fingerprints.of_model(self._start_model)
         return fingerprints.of_parameters(self.config) | {"init_model": start}
 
-    def predict_start(self, dataset: "Dataset") -> np.ndarray | None:
+    def predict_start(self, dataset: TrainingData) -> np.ndarray | None:
         """The start model's raw scores [trees a round][rows] of all this process's rows."""
         model = self._start_model
         if model is None:
@@ -94,24 +92,28 @@ class RankRun:
         raw = dispatch.predict(model, table, "raw", self.backend.name, place.gpu or 0, place.threads)
         return to_host(raw).reshape(table.row_count, model.trees_per_round).T
 
-    def take_training(self, dataset: "Dataset", rows: range | None, start: np.ndarray | None) -> None:
+    def take_training(self, dataset: TrainingData, rows: range | None, start: np.ndarray | None) -> None:
         with self.working():
-            shard = self._load(dataset, rows, start, partial(training_needs, self.backend))
+            shard = self._load(dataset, rows, start, partial(training_bytes, self.backend))
             earlier_rounds = 0 if self._start_model is None else self._start_model.round_count
             self._trainer = Trainer(self.config, shard, self.backend, self.collective, earlier_rounds)
             self._schema = dataset.schema
             self._shards.append(shard)
 
-    def take_validation(self, dataset: "Dataset", rows: range | None, start: np.ndarray | None) -> None:
+    def take_validation(self, dataset: TrainingData, rows: range | None, start: np.ndarray | None) -> None:
         with self.working():
-            shard = self._load(dataset, rows, start, validation_needs)
+            shard = self._load(dataset, rows, start, validation_bytes)
             self.trainer.add_validation(shard)
             self._shards.append(shard)
 
     def _load(
-        self, dataset: "Dataset", rows: range | None, start: np.ndarray | None, foresee: "Foresight"
+        self,
+        dataset: TrainingData,
+        rows: range | None,
+        start: np.ndarray | None,
+        estimate_memory: MemoryEstimate,
     ) -> Shard:
-        shard = dataset.shard(self.config, self.backend, self.collective, rows, foresee)
+        shard = dataset.shard(self.config, self.backend, self.collective, rows, estimate_memory)
         if start is None:
             return shard
         scores = np.ascontiguousarray(start if rows is None else start[:, rows.start : rows.stop])
@@ -138,10 +140,10 @@ class RankRun:
         return self._trainer
 
     def update(self, gradients: Array | None = None, hessians: Array | None = None) -> bool:
-        if gradients is None:
+        if gradients is None or hessians is None:
             with self.working():
                 return self.trainer.update()
-        gradients, hessians = settled(gradients), settled(hessians)
+        gradients, hessians = synchronized(gradients), synchronized(hessians)
         return self._hand_over(lambda: self.trainer.update(gradients, hessians))
 
     def rollback(self) -> None:
@@ -153,7 +155,7 @@ class RankRun:
             self.collective.agree(fingerprints.of_parameters(config))
             self.trainer.reconfigure(config)
 
-    def evaluate(self, set_number: int) -> list[Measurement]:
+    def evaluate(self, set_number: int) -> list[MetricValue]:
         with self.working():
             return self.trainer.evaluate(set_number)
 
@@ -189,14 +191,14 @@ class RankRun:
         shard = self._shards[set_number]
         return slice(shard.first_row, shard.first_row + shard.rows.count)
 
-    def combine(self, measure: Callable[[], list[Measurement]], set_number: int) -> list[Measurement]:
+    def combine(self, measure: Callable[[], list[MetricValue]], set_number: int) -> list[MetricValue]:
         if self.collective.size == 1:
             return measure()
         count = self._shards[set_number].rows.count
         reports = self.collective.gather((count, [tuple(item) for item in measure()] if count else []))
         counts, results = zip(*(report for report in reports if report[0]), strict=True)
         return [
-            Measurement(alike[0][0], _weighted_mean([value for _, value, _ in alike], counts), alike[0][2])
+            MetricValue(alike[0][0], _weighted_mean([value for _, value, _ in alike], counts), alike[0][2])
             for alike in zip(*results, strict=True)
         ]
 
@@ -232,7 +234,7 @@ class RankRun:
             self.backend.release()
 
 
-def settled(array: Array) -> Array:
+def synchronized(array: Array) -> Array:
     """A GPU array of the caller's, contiguous and ready to be read on any stream. A host array as it is."""
     if isinstance(array, np.ndarray):
         return array

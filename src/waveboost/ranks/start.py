@@ -1,9 +1,9 @@
 """Starting a run: on one rank, on threads of this process, or as a rank of the ambient cluster."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from waveboost.collectives.base import Collective
+from waveboost.data.interface import TrainingData
 from waveboost.model.model import Model
 from waveboost.parameters import Config
 from waveboost.ranks import cluster
@@ -12,13 +12,10 @@ from waveboost.ranks.run import RankRun, Run
 from waveboost.ranks.threads import ThreadedRun
 from waveboost.utils import log
 
-if TYPE_CHECKING:
-    from waveboost.dataset import Dataset
-
 __all__ = ["Run", "start_training"]
 
 
-def start_training(config: Config, train_set: "Dataset", start_model: Model | None) -> Run:
+def start_training(config: Config, train_set: TrainingData, start_model: Model | None) -> Run:
     with cluster.abort_on_error():
         run, places = _open(config, train_set)
         try:
@@ -31,16 +28,16 @@ def start_training(config: Config, train_set: "Dataset", start_model: Model | No
     return run
 
 
-def _open(config: Config, train_set: "Dataset") -> tuple[RankRun | ThreadedRun, list[str]]:
-    patience = 60 * config.time_out
+def _open(config: Config, train_set: TrainingData) -> tuple[RankRun | ThreadedRun, list[str]]:
+    timeout = 60 * config.time_out
     if ambient := cluster.current():
-        ambient.host.patience = patience
+        ambient.host.timeout = timeout
         place = place_in_cluster(config, ambient)
         run = RankRun(place, ambient.host if ambient.host.size > 1 else None)
         return run, ambient.host.gather(place.name)
     places = places_in_process(config, train_set.home_gpu(config))
     names = [place.name for place in places]
-    return RankRun(places[0]) if len(places) == 1 else ThreadedRun(places, patience), names
+    return RankRun(places[0]) if len(places) == 1 else ThreadedRun(places, timeout), names
 
 
 def _describe(places: list[str], collective: Collective) -> str:

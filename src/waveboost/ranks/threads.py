@@ -10,24 +10,22 @@ from contextlib import nullcontext
 from functools import cache
 from itertools import pairwise
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from waveboost.collectives.host import HostCollective, describe_error
-from waveboost.collectives.transport import Failure, Fault, thread_posts
+from waveboost.collectives.transport import Failure, FailureKind, thread_transports
+from waveboost.data.interface import TrainingData
 from waveboost.errors import ClusterError, DeviceError, InputError, LightGBMError
-from waveboost.metrics.base import Measurement
+from waveboost.metrics.base import MetricValue
 from waveboost.model.model import Model
 from waveboost.model.tree import Tree
 from waveboost.parameters import Config
-from waveboost.ranks.placement import Place, split_rows
-from waveboost.ranks.run import RankRun, settled
+from waveboost.ranks.placement import Placement, split_rows
+from waveboost.ranks.run import RankRun, synchronized
 from waveboost.structs.arrays import Array
-from waveboost.utils.locks import watchful_wait
-
-if TYPE_CHECKING:
-    from waveboost.dataset import Dataset
+from waveboost.utils.locks import interruptible_wait
 
 Result = TypeVar("Result")
 _CLOSING_SECONDS = 5.0
@@ -36,38 +34,38 @@ _WAKING_SECONDS = 0.1
 
 
 @cache
-def _gpu_turn(process_id: int) -> threading.Lock:
+def _gpu_lock(process_id: int) -> threading.Lock:
     """Two fits whose collectives reach the GPUs in different orders would deadlock, so fits take turns."""
     return threading.Lock()
 
 
-class _Driver(threading.Thread):
+class _RankThread(threading.Thread):
     """The thread of one rank. It is a daemon, so that a frozen rank cannot keep the process alive."""
 
-    def __init__(self, place: Place, host: HostCollective) -> None:
+    def __init__(self, place: Placement, host: HostCollective) -> None:
         super().__init__(name=f"waveboost-rank-{host.rank}", daemon=True)
         self.host = host
         self.rank_run = RankRun(place, host)
-        self.orders: SimpleQueue[tuple[Callable[[RankRun], Any], Future] | None] = SimpleQueue()
+        self.tasks: SimpleQueue[tuple[Callable[[RankRun], Any], Future] | None] = SimpleQueue()
 
-    def submit(self, order: Callable[[RankRun], Result]) -> Future[Result]:
+    def submit(self, task: Callable[[RankRun], Result]) -> Future[Result]:
         future: Future[Result] = Future()
-        self.orders.put((order, future))
+        self.tasks.put((task, future))
         return future
 
     def run(self) -> None:
-        watchful_wait.set(self.host.poll_until)
-        while self._obey_next():
+        interruptible_wait.set(self.host.poll_until)
+        while self._run_next_task():
             pass
         self.rank_run.close()
 
-    def _obey_next(self) -> bool:
-        """A frame for each order, so that an idle thread holds on to nothing of its run's owner."""
-        if (entry := self.orders.get()) is None:
+    def _run_next_task(self) -> bool:
+        """A frame for each task, so that an idle thread holds on to nothing of its run's owner."""
+        if (entry := self.tasks.get()) is None:
             return False
-        order, future = entry
+        task, future = entry
         try:
-            result = order(self.rank_run)
+            result = task(self.rank_run)
             # Ranks watch each other only while they wait, so each waits for the last.
             self.host.share("the end of a step", None)
             future.set_result(result)
@@ -86,31 +84,31 @@ def _all_succeed(futures: list[Future]) -> bool:
             return not has_failed
 
 
-def _dismiss(drivers: list[_Driver]) -> None:
-    for driver in drivers:
-        driver.orders.put(None)
+def _stop_threads(threads: list[_RankThread]) -> None:
+    for thread in threads:
+        thread.tasks.put(None)
 
 
 class ThreadedRun:
     """A `Run` whose caller sees all rows. No collective is in flight between two of its calls."""
 
-    def __init__(self, places: list[Place], patience: float) -> None:
+    def __init__(self, places: list[Placement], timeout: float) -> None:
         self._on_gpus = places[0].gpu is not None
-        self._posts = thread_posts([place.name for place in places])
-        self._hosts = [HostCollective(post, patience) for post in self._posts]
-        self._drivers = [_Driver(*pair) for pair in zip(places, self._hosts, strict=True)]
-        self.first = self._drivers[0].rank_run
-        self._dismiss = weakref.finalize(self, _dismiss, self._drivers)
-        self._dismiss.atexit = False
-        for driver in self._drivers:
-            driver.start()
+        self._transports = thread_transports([place.name for place in places])
+        self._hosts = [HostCollective(transport, timeout) for transport in self._transports]
+        self._threads = [_RankThread(*pair) for pair in zip(places, self._hosts, strict=True)]
+        self.first = self._threads[0].rank_run
+        self._stop_threads = weakref.finalize(self, _stop_threads, self._threads)
+        self._stop_threads.atexit = False
+        for thread in self._threads:
+            thread.start()
 
-    def _on_every_rank(self, order: Callable[[RankRun], Result]) -> list[Result]:
-        if not (self._dismiss.alive and self._drivers[0].is_alive()):
+    def _on_every_rank(self, task: Callable[[RankRun], Result]) -> list[Result]:
+        if not (self._stop_threads.alive and self._threads[0].is_alive()):
             raise LightGBMError("This training run has ended, or belongs to the process before a fork.")
-        with _gpu_turn(os.getpid()) if self._on_gpus else nullcontext():
+        with _gpu_lock(os.getpid()) if self._on_gpus else nullcontext():
             try:
-                futures = [driver.submit(order) for driver in self._drivers]
+                futures = [thread.submit(task) for thread in self._threads]
                 succeeded = _all_succeed(futures)
             except BaseException as interruption:
                 self.abort(interruption)
@@ -129,22 +127,22 @@ class ThreadedRun:
                 raise kind(self._hosts[rank].failure_of(error).message) from error
         raise ClusterError(next(host.failure.message for host in self._hosts if host.failure))
 
-    def begin(self, config: Config, train_set: "Dataset", start_model: Model | None) -> None:
+    def begin(self, config: Config, train_set: TrainingData, start_model: Model | None) -> None:
         self._on_every_rank(lambda run: run.configure(config, start_model))
-        self._deal(train_set, RankRun.take_training)
+        self._distribute(train_set, RankRun.take_training)
 
-    def add_validation(self, dataset: "Dataset") -> None:
-        self._deal(dataset, RankRun.take_validation)
+    def add_validation(self, dataset: TrainingData) -> None:
+        self._distribute(dataset, RankRun.take_validation)
 
-    def _deal(self, dataset: "Dataset", take: Callable[..., None]) -> None:
-        ranges = split_rows(dataset.row_count(self.first.config), dataset.get_group(), len(self._drivers))
+    def _distribute(self, dataset: TrainingData, take: Callable[..., None]) -> None:
+        ranges = split_rows(dataset.row_count(self.first.config), dataset.get_group(), len(self._threads))
         start = self.first.predict_start(dataset)
         self._on_every_rank(lambda run: take(run, dataset, ranges[run.collective.rank], start))
 
     def update(self, gradients: Array | None = None, hessians: Array | None = None) -> bool:
-        if gradients is None:
+        if gradients is None or hessians is None:
             return self._on_every_rank(RankRun.update)[0]
-        gradients, hessians = settled(gradients), settled(hessians)
+        gradients, hessians = synchronized(gradients), synchronized(hessians)
 
         def update(run: RankRun) -> bool:
             own = _own(run, gradients), _own(run, hessians)
@@ -159,7 +157,7 @@ class ThreadedRun:
     def reconfigure(self, config: Config) -> None:
         self._on_every_rank(lambda run: run.reconfigure(config))
 
-    def evaluate(self, set_number: int) -> list[Measurement]:
+    def evaluate(self, set_number: int) -> list[MetricValue]:
         return self._on_every_rank(lambda run: run.evaluate(set_number))[0]
 
     def scores(self, set_number: int, on_device: bool = False) -> Array:
@@ -192,7 +190,7 @@ class ThreadedRun:
     def restore(self, snapshot: dict[str, np.ndarray]) -> None:
         self._on_every_rank(lambda run: run.restore(snapshot))
 
-    def combine(self, measure: Callable[[], list[Measurement]], set_number: int) -> list[Measurement]:
+    def combine(self, measure: Callable[[], list[MetricValue]], set_number: int) -> list[MetricValue]:
         return measure()
 
     def fingerprint(self, with_rows: bool) -> dict[str, object]:
@@ -202,18 +200,18 @@ class ThreadedRun:
         """Every call has already waited for every rank."""
 
     def abort(self, cause: BaseException) -> None:
-        for post in self._posts:
-            post.interrupt(Failure(Fault.ERROR, f"Training was stopped: {describe_error(cause)}"))
+        for transport in self._transports:
+            transport.interrupt(Failure(FailureKind.ERROR, f"Training was stopped: {describe_error(cause)}"))
 
     def close(self) -> None:
         """A rank that does not come back in time is left behind, and closes itself if it ever does."""
-        if not self._dismiss.alive:
+        if not self._stop_threads.alive:
             return
-        self._dismiss()
-        froze = any(host.failure and host.failure.fault == Fault.FROZE for host in self._hosts)
+        self._stop_threads()
+        froze = any(host.failure and host.failure.kind == FailureKind.FROZE for host in self._hosts)
         deadline = time.monotonic() + (_WAKING_SECONDS if froze else _CLOSING_SECONDS)
-        for driver in self._drivers:
-            driver.join(max(0.0, deadline - time.monotonic()))
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
 
 
 def _own(run: RankRun, values: Array) -> Array:

@@ -33,7 +33,7 @@ _EITHER_DIGITS = f"({_digits('.', ',')}|{_digits(',', '.')})"
 _AMOUNT = rf"(?i)^[(+-]?(\p{{Sc}} ?)?-?{_EITHER_DIGITS}( ?[\p{{Sc}}%)-]| [\pL°/]{{1,3}})?$"
 
 
-class Kind(Enum):
+class CellKind(Enum):
     """What a column must become."""
 
     NUMBERS = auto()
@@ -45,10 +45,12 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Column:
+class TextColumn:
+    """A file's column before it has a type, with what is needed to name a faulty cell."""
+
     name: str
     cells: pa.ChunkedArray
-    kind: Kind
+    kind: CellKind
     place: Callable[[int], str]
     """The file and the line of a row."""
 
@@ -70,7 +72,7 @@ class _Numerals:
     """Their values under a decimal point, where they are known already."""
 
 
-def convert(columns: Sequence[Column], commas_likely: bool) -> list[pa.ChunkedArray]:
+def convert(columns: Sequence[TextColumn], commas_likely: bool) -> list[pa.ChunkedArray]:
     """Each column as numbers or strings. `1.234` takes its meaning from the file's other numbers."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         sorted_out = list(pool.map(_classify, columns))
@@ -83,9 +85,9 @@ def convert(columns: Sequence[Column], commas_likely: bool) -> list[pa.ChunkedAr
     ]
 
 
-def _classify(column: Column) -> pa.ChunkedArray | _Numerals:
+def _classify(column: TextColumn) -> pa.ChunkedArray | _Numerals:
     cells = _without(column.cells, pc.is_in(column.cells, _MISSING))
-    if column.kind is Kind.TEXT or (column.kind is not Kind.NUMBERS and _are_padded_ids(cells)):
+    if column.kind is CellKind.TEXT or (column.kind is not CellKind.NUMBERS and _are_padded_ids(cells)):
         return cells
     with suppress(pa.ArrowInvalid):  # The common case, at Arrow's speed.
         plain = _cast(cells)
@@ -97,23 +99,23 @@ def _classify(column: Column) -> pa.ChunkedArray | _Numerals:
         return _Numerals(tidy, marks)
     if _all_match(tidy, _TRUTH):
         return pc.equal(pc.utf8_lower(tidy), "true").cast(pa.float64())
-    if column.kind is Kind.NUMBERS or (column.kind is Kind.UNKNOWN and _share(tidy, _AMOUNT) > 0.5):
+    if column.kind is CellKind.NUMBERS or (column.kind is CellKind.UNKNOWN and _share(tidy, _AMOUNT) > 0.5):
         raise _not_a_number(column, tidy)
     return cells
 
 
-def _not_a_number(column: Column, tidy: pa.ChunkedArray) -> InputError:
+def _not_a_number(column: TextColumn, tidy: pa.ChunkedArray) -> InputError:
     usual = max(_NUMBER.values(), key=lambda pattern: _share(tidy, pattern))
     faulty = pc.invert(pc.match_substring_regex(tidy, usual))
     advice = "Write a plain number, with the decimal mark of the others, or leave the cell empty."
     if pc.index(faulty, True).as_py() == 0 and pc.sum(faulty).as_py() == 1 and len(faulty) > 1:
         advice += " If this line names the columns, set header=true; a header takes one line."
-    if column.kind is Kind.UNKNOWN:
+    if column.kind is CellKind.UNKNOWN:
         advice += f" If the column holds categories, set categorical_feature=name:{column.name}."
     return column.error(faulty, f"is not a number. {advice}")
 
 
-def _decimal_mark(column: Column, numerals: _Numerals, shown: set[str], commas_likely: bool) -> str:
+def _decimal_mark(column: TextColumn, numerals: _Numerals, shown: set[str], commas_likely: bool) -> str:
     if len(numerals.marks) == 1:
         return numerals.marks
     if len(shown) == 1:

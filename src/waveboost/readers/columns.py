@@ -11,8 +11,8 @@ import pyarrow.parquet
 
 from waveboost.errors import InputError
 from waveboost.parameters.values import suggestion
-from waveboost.readers.cells import Column, Kind, convert
-from waveboost.readers.delimited import find_sheet, loosely
+from waveboost.readers.cells import CellKind, TextColumn, convert
+from waveboost.readers.delimited import locate_table, loosely
 
 _NAMES_SHOWN = 8
 _TOTAL = r"(?i)^(grand |sub-?)?(totals?|sum):?$"
@@ -20,6 +20,8 @@ _TOTAL = r"(?i)^(grand |sub-?)?(totals?|sum):?$"
 
 @dataclass(frozen=True)
 class FileColumns:
+    """All the columns of one file."""
+
     path: Path
     names: list[str] | None
     """None for a file with no header."""
@@ -81,10 +83,10 @@ class FileColumns:
             if seen.setdefault(name, position) != position:
                 raise self._named_twice(seen[name], position, name)
 
-    def typed(self, kinds: Mapping[int, Kind]) -> dict[int, pa.ChunkedArray]:
+    def typed(self, kinds: Mapping[int, CellKind]) -> dict[int, pa.ChunkedArray]:
         """The columns at these positions, as numbers or text."""
         columns = [
-            Column(self.name(position), self.columns[position], kind, self.place)
+            TextColumn(self.name(position), self.columns[position], kind, self.place)
             for position, kind in kinds.items()
         ]
         if self.separator is None:
@@ -97,8 +99,8 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _checked_parquet(column: Column) -> pa.ChunkedArray:
-    flipped = column.kind is (Kind.NUMBERS if is_text(column.cells) else Kind.TEXT)
+def _checked_parquet(column: TextColumn) -> pa.ChunkedArray:
+    flipped = column.kind is (CellKind.NUMBERS if is_text(column.cells) else CellKind.TEXT)
     if flipped and column.cells.null_count < len(column.cells):
         needed = column.kind.name.lower()
         raise column.error(column.cells.is_valid(), f"has type {column.cells.type}, but {needed} are needed.")
@@ -117,7 +119,7 @@ def read_parquet(path: Path) -> FileColumns:
 
 
 def read_delimited(path: Path, header: bool, known_names: Collection[str]) -> FileColumns:
-    sheet = find_sheet(path, header, known_names)
+    sheet = locate_table(path, header, known_names)
     columns, has_gaps = sheet.read()
     # A spreadsheet pads rows out to the last cell that was ever touched.
     padding = [

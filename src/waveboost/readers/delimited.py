@@ -26,6 +26,8 @@ _UNDECODED_BYTE = re.compile("[\udc80-\udcff\0]")
 
 
 class Record(NamedTuple):
+    """One row of a file, and the line on which it starts."""
+
     line: int
     cells: list[str]
 
@@ -35,7 +37,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class DelimitedFile:
     """Where the table lies in a file."""
 
     path: Path
@@ -112,7 +114,7 @@ def first_lines(path: Path) -> list[str]:
         return list(islice(text, _SAMPLE_LINES))
 
 
-def find_sheet(path: Path, header: bool, known_names: Collection[str] = ()) -> Sheet:
+def locate_table(path: Path, header: bool, known_names: Collection[str] = ()) -> DelimitedFile:
     """The table in a file. A row that holds `known_names` is a header, whether or not `header` is set."""
     lines = first_lines(path)
     for number, line in enumerate(lines, 1):
@@ -129,8 +131,8 @@ def find_sheet(path: Path, header: bool, known_names: Collection[str] = ()) -> S
         raise InputError(f"{path} is empty: it has no rows.")
     top = _below_the_title(records)
     if header or not set(map(loosely, known_names)).isdisjoint(map(loosely, top.cells)):
-        return Sheet(path, separator, top, has_header=True)
-    return Sheet(path, separator, records[0], has_header=False)
+        return DelimitedFile(path, separator, top, has_header=True)
+    return DelimitedFile(path, separator, records[0], has_header=False)
 
 
 def loosely(name: str) -> str:

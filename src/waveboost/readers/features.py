@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from waveboost.errors import InputError
-from waveboost.readers.cells import Column, Kind
+from waveboost.readers.cells import CellKind, TextColumn
 from waveboost.readers.columns import FileColumns, is_text
 from waveboost.structs.schema import Levels, Schema
 from waveboost.utils import log
@@ -32,7 +32,7 @@ def positions_by_name(found: FileColumns, schema: Schema) -> list[int] | None:
     return positions
 
 
-def known_kinds(found: FileColumns, positions: list[int], schema: Schema) -> dict[int, Kind]:
+def known_kinds(found: FileColumns, positions: list[int], schema: Schema) -> dict[int, CellKind]:
     """Training decides each column's type: a few rows of ids may all look like numbers."""
     if len(positions) != schema.feature_count:
         raise InputError(
@@ -41,7 +41,7 @@ def known_kinds(found: FileColumns, positions: list[int], schema: Schema) -> dic
         )
     with_text = {feature for feature, levels in _levels(schema).items() if levels.has_text}
     return {
-        position: Kind.TEXT if feature in with_text else Kind.NUMBERS
+        position: CellKind.TEXT if feature in with_text else CellKind.NUMBERS
         for feature, position in enumerate(positions)
     }
 
@@ -53,7 +53,7 @@ def known_features(
     for feature, levels in _levels(schema).items():
         if is_text(columns[feature]):
             cells = columns[feature].cast(pa.large_string())
-            _check_levels(Column(names[feature], cells, Kind.TEXT, found.place), levels)
+            _check_levels(TextColumn(names[feature], cells, CellKind.TEXT, found.place), levels)
         elif schema.unplaced_levels:  # LightGBM's levels go to the category columns in their order.
             columns[feature] = columns[feature].dictionary_encode()
     return pa.table(columns, list(names))
@@ -65,7 +65,7 @@ def _levels(schema: Schema) -> Mapping[int, Levels]:
     return schema.levels
 
 
-def _check_levels(column: Column, levels: Levels) -> None:
+def _check_levels(column: TextColumn, levels: Levels) -> None:
     """A new category counts as missing, which would hide a known one that a spreadsheet has respelt."""
     values = column.cells.drop_null().unique().to_pylist()
     if unseen := [value for value in values if value not in levels.codes]:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from waveboost.errors import InputError
 from waveboost.parameters import Config, resolve
-from waveboost.readers.cells import Column, Kind
+from waveboost.readers.cells import CellKind, TextColumn
 from waveboost.readers.columns import FileColumns, read_delimited, read_parquet
 from waveboost.readers.delimited import first_lines
 from waveboost.readers.features import column_names, known_features, known_kinds, positions_by_name
@@ -28,6 +28,8 @@ FilePath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class FileContents:
+    """The features and fields that a data file holds."""
+
     features: Any
     """An Arrow table, or a SciPy CSR matrix from a LibSVM file."""
     label: np.ndarray
@@ -48,7 +50,7 @@ class _Roles:
 
 
 def read_file(
-    path: FilePath, config: Config, schema: Schema | None = None, label_kind: Kind = Kind.NUMBERS
+    path: FilePath, config: Config, schema: Schema | None = None, label_kind: CellKind = CellKind.NUMBERS
 ) -> FileContents:
     """A training file, or with the training set's `schema` a validation file."""
     path = Path(path)
@@ -123,7 +125,7 @@ def _read_sparse(path: Path, config: Config, schema: Schema | None) -> FileConte
 
 
 def _read_columns(
-    found: FileColumns, config: Config, schema: Schema | None, label_kind: Kind
+    found: FileColumns, config: Config, schema: Schema | None, label_kind: CellKind
 ) -> FileContents:
     roles = _find_roles(found, config)
     if schema is None:
@@ -131,7 +133,7 @@ def _read_columns(
     else:
         positions = positions_by_name(found, schema) or roles.features
         kinds = known_kinds(found, positions, schema)
-    jobs = [(roles.label, label_kind), (roles.weight, Kind.NUMBERS), (roles.group, Kind.CATEGORIES)]
+    jobs = [(roles.label, label_kind), (roles.weight, CellKind.NUMBERS), (roles.group, CellKind.CATEGORIES)]
     typed = found.typed(kinds | {position: kind for position, kind in jobs if position is not None})
     if schema is None:
         names = [found.name(at) if found.names else f"Column_{number}" for number, at in enumerate(positions)]
@@ -140,7 +142,7 @@ def _read_columns(
         features = known_features(found, typed, positions, schema)
 
     def complete(position: int) -> np.ndarray:
-        column = Column(found.name(position), found.columns[position], Kind.UNKNOWN, found.place)
+        column = TextColumn(found.name(position), found.columns[position], CellKind.UNKNOWN, found.place)
         missing = typed[position].is_null(nan_is_null=True)
         if pc.any(missing).as_py():
             raise column.error(missing, "is a missing value. Fill it in, or delete the row.")
@@ -185,7 +187,7 @@ def _parse_column(parameter: str, text: str) -> int | str:
     return int(text)
 
 
-def _new_kinds(found: FileColumns, roles: _Roles, config: Config) -> dict[int, Kind]:
+def _new_kinds(found: FileColumns, roles: _Roles, config: Config) -> dict[int, CellKind]:
     if not roles.features:
         raise InputError(
             f"{found.path} has no feature columns. Divide columns by commas, tabs or semicolons."
@@ -203,7 +205,7 @@ def _new_kinds(found: FileColumns, roles: _Roles, config: Config) -> dict[int, K
         )
     declared = set(config.categorical_feature)
     return {
-        position: Kind.CATEGORIES if declared & {number, found.name(position)} else Kind.UNKNOWN
+        position: CellKind.CATEGORIES if declared & {number, found.name(position)} else CellKind.UNKNOWN
         for number, position in enumerate(roles.features)
     }
 

@@ -12,6 +12,8 @@ ZERO_LIMIT = float(np.float32(1e-35))
 
 
 class EdgeRules(NamedTuple):
+    """The parameters of finding bin edges."""
+
     sample_count: int
     """The sampled rows. Those that a feature's segment lacks are zero."""
     min_data_in_bin: int
@@ -19,7 +21,7 @@ class EdgeRules(NamedTuple):
     """Otherwise NaN counts as zero."""
 
 
-class Summary(IntEnum):
+class EdgeSummary(IntEnum):
     """The float64 columns of what `find_edges` reports about each feature. Twin of edges.cu."""
 
     EDGE_COUNT = 0
@@ -30,7 +32,7 @@ class Summary(IntEnum):
     HIGHEST = 4
 
 
-class Fact(IntEnum):
+class BinField(IntEnum):
     """The int32 columns of `BinTable.facts`. Twin of binning.cu."""
 
     FEATURE = 0

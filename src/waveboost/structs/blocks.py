@@ -15,8 +15,6 @@ class Block(NamedTuple):
     """Writes some lines, counted along the first axis, into a contiguous array. Threads call it at once."""
     ready: np.ndarray | None = None
     """The whole block, where the user's memory already holds it in this form."""
-    locate: Callable[[], np.ndarray] | None = None
-    """Where that memory holds its bytes in runs of one length, gives the int64 address of each."""
 
     @property
     def size(self) -> int:
@@ -25,11 +23,3 @@ class Block(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
-
-
-def run_addresses(array: np.ndarray, lines: range | np.ndarray) -> np.ndarray:
-    """`Block.locate` for some lines of an array in which each is contiguous."""
-    if isinstance(lines, range):
-        is_one_run = array.flags.c_contiguous
-        lines = np.arange(lines.start, lines.start + 1 if is_one_run else lines.stop)
-    return array.ctypes.data + array.strides[0] * lines.astype(np.int64, copy=False)

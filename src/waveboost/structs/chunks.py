@@ -8,6 +8,8 @@ from waveboost.structs.arrays import Array
 
 @dataclass(frozen=True)
 class DenseChunk:
+    """Consecutive rows with every feature's value."""
+
     first_row: int
     count: int
     values: Array

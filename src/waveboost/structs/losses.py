@@ -15,15 +15,15 @@ Options: TypeAlias = tuple[float, float, float, float]
 """The constants of a gradient formula."""
 
 
-class Survey(NamedTuple):
-    """What one pass finds out about labels or weights."""
+class ValueRange(NamedTuple):
+    """The least and the greatest of some labels or weights, and whether all are whole numbers."""
 
     lowest: float
     highest: float
     whole: bool
 
 
-class Term(IntEnum):
+class RowTerm(IntEnum):
     """What is summed over the rows, times their weights, before training."""
 
     ONE = 0
@@ -44,12 +44,14 @@ class Link(IntEnum):
     SOFTMAX = 5
 
 
-class Output(NamedTuple):
+class LinkFunction(NamedTuple):
+    """A `Link`, with the factor on the score that the logistic one takes."""
+
     link: Link
     sigmoid: float = 1.0
 
 
-class Measure(IntEnum):
+class RowLoss(IntEnum):
     """A metric's term for one row."""
 
     L2 = 0

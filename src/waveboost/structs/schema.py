@@ -37,6 +37,8 @@ class Levels:
 
 @dataclass(frozen=True)
 class Schema:
+    """A table's feature names, and which features are categories."""
+
     names: tuple[str, ...]
     categorical: tuple[int, ...] = ()
     """The features that split by category, ascending."""

@@ -18,7 +18,7 @@ def library_of(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules[type(array).__module__.partition(".")[0]]
 
 
-def beside(array: Any, host: np.ndarray) -> Any:
+def to_device_of(array: Any, host: np.ndarray) -> Any:
     """Host values in the library of `array`, and on its device."""
     library = library_of(array)
     if library.__name__ != "cupy":

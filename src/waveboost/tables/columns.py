@@ -18,7 +18,9 @@ NUMBER_KINDS = "biuf"
 """NumPy's letters for the types that hold numbers."""
 
 
-class Kind(Enum):
+class ColumnKind(Enum):
+    """What a column holds."""
+
     NUMBER = "numbers"
     TEXT = "text"
     """Also categories whose list says nothing, such as an Arrow dictionary in order of appearance."""
@@ -28,11 +30,13 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Column:
+    """One column on the host: numbers, or codes with their dictionary."""
+
     values: np.ndarray
     """Numbers, or positions in the dictionary with -1 for a missing value."""
     missing: np.ndarray | None = None
     """Marks the missing numbers, where their type has no NaN."""
-    kind: Kind = Kind.NUMBER
+    kind: ColumnKind = ColumnKind.NUMBER
     dictionary: Levels | None = None
 
     @property
@@ -64,7 +68,7 @@ def from_pandas(series: Any, name: str) -> Column:
 
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        kind = Kind.ORDERED if dtype.ordered else Kind.CATEGORY
+        kind = ColumnKind.ORDERED if dtype.ordered else ColumnKind.CATEGORY
         return Column(series.array.codes, None, kind, levels_of(dtype.categories.tolist()))
     if isinstance(dtype, pd.ArrowDtype):
         return from_arrow(series.array.__arrow_array__(), name)
@@ -97,7 +101,9 @@ def from_arrow(array: Any, name: str) -> Column:
         # Wide indices, since the chunks' dictionaries together may outgrow narrow ones.
         whole = array.cast(pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered)).combine_chunks()
         positions = whole.indices.fill_null(-1).to_numpy()
-        return _coded(positions, whole.dictionary.to_pylist(), Kind.ORDERED if dtype.ordered else Kind.TEXT)
+        return _coded(
+            positions, whole.dictionary.to_pylist(), ColumnKind.ORDERED if dtype.ordered else ColumnKind.TEXT
+        )
     if types.is_decimal(dtype) or types.is_null(dtype):
         return from_arrow(array.cast(pa.float64()), name)
     if not (types.is_integer(dtype) or types.is_floating(dtype) or types.is_boolean(dtype)):
@@ -113,10 +119,12 @@ def from_polars(series: Any, name: str) -> Column:
     dtype = series.dtype
     if dtype in (pl.String, pl.Categorical):
         text = series.cast(pl.String)
-        return replace(from_polars(text.cast(pl.Enum(text.drop_nulls().unique())), name), kind=Kind.TEXT)
+        return replace(
+            from_polars(text.cast(pl.Enum(text.drop_nulls().unique())), name), kind=ColumnKind.TEXT
+        )
     if dtype == pl.Enum:
         positions = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Column(positions, None, Kind.CATEGORY, Levels(tuple(dtype.categories)))
+        return Column(positions, None, ColumnKind.CATEGORY, Levels(tuple(dtype.categories)))
     if dtype in (pl.Decimal, pl.Null, pl.Int128):
         return from_polars(series.cast(pl.Float64), name)
     if not (dtype.is_numeric() or dtype == pl.Boolean):
@@ -158,7 +166,7 @@ def _is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def _coded(positions: np.ndarray, values: list[Any], kind: Kind) -> Column:
+def _coded(positions: np.ndarray, values: list[Any], kind: ColumnKind) -> Column:
     """From a dictionary that may itself hold missing values."""
     present = np.array([not _is_missing(value) for value in values] + [False])
     if not present[:-1].all():
@@ -170,7 +178,7 @@ def _from_distinct(positions: np.ndarray, distinct: list[Any], name: str) -> Col
     """A column of objects: all text, or all numbers. A mixture is a column of numbers with a slip in it."""
     is_text = [isinstance(value, str) for value in distinct]
     if distinct and all(is_text):
-        return Column(positions, None, Kind.TEXT, Levels(tuple(map(str, distinct))))
+        return Column(positions, None, ColumnKind.TEXT, Levels(tuple(map(str, distinct))))
     for position, value in enumerate(distinct):
         if isinstance(value, int) and abs(value) > sys.float_info.max:
             raise InputError(

@@ -12,7 +12,7 @@ from waveboost.tables.sources import Selection, Source
 
 
 @dataclass(frozen=True)
-class Coder:
+class Encoder:
     """Turns a column into the numbers that trees compare, with NaN for a value that they do not know."""
 
     encode: Callable[[Column], np.ndarray]
@@ -63,25 +63,25 @@ def _check_names_mean_nothing(names: tuple[str, ...], schema: Schema) -> None:
     )
 
 
-def create_coders(source: Source, columns: Selection, schema: Schema) -> dict[int, Coder]:
+def create_encoders(source: Source, columns: Selection, schema: Schema) -> dict[int, Encoder]:
     """By feature, for those whose column does not already hold the right numbers."""
     coded = source.coded_columns(columns)
     levels = _place_levels(schema, coded) if schema.unplaced_levels else schema.levels
-    coders = {}
+    encoders = {}
     for feature in coded:
         dictionary = source.column(columns[feature], range(0)).dictionary
         assert dictionary is not None
-        coders[feature] = _dictionary_coder(dictionary, levels.get(feature), schema.names[feature])
+        encoders[feature] = _dictionary_encoder(dictionary, levels.get(feature), schema.names[feature])
     for feature, known in levels.items():
-        if feature in coders or not (source.holds_values or known.origin == "ids"):
+        if feature in encoders or not (source.holds_values or known.origin == "ids"):
             continue
         if _is_all_text(known) and not source.column(columns[feature], range(source.shape[0])).is_empty():
             raise InputError(
                 f"Column {schema.names[feature]!r} holds numbers, but in training it held categories "
                 f"such as {known.values[0]!r}."
             )
-        coders[feature] = _number_coder(known)
-    return coders
+        encoders[feature] = _number_encoder(known)
+    return encoders
 
 
 def _is_all_text(levels: Levels) -> bool:
@@ -99,7 +99,7 @@ def _place_levels(schema: Schema, coded: list[int]) -> Mapping[int, Levels]:
     return dict(zip(coded, schema.unplaced_levels, strict=True))
 
 
-def _dictionary_coder(dictionary: Levels, known: Levels | None, name: str) -> Coder:
+def _dictionary_encoder(dictionary: Levels, known: Levels | None, name: str) -> Encoder:
     held_numbers = known is None or (bool(known.values) and not known.has_text)
     if held_numbers and dictionary.has_text:
         example = next(value for value in dictionary.values if isinstance(value, str))
@@ -116,10 +116,10 @@ def _dictionary_coder(dictionary: Levels, known: Levels | None, name: str) -> Co
         table = np.array(
             [*(known.codes.get(value, np.nan) for value in dictionary.values), np.nan], np.float32
         )
-    return Coder(lambda column: table[column.values], table.dtype.type)
+    return Encoder(lambda column: table[column.values], table.dtype.type)
 
 
-def _number_coder(known: Levels) -> Coder:
+def _number_encoder(known: Levels) -> Encoder:
     tables: dict[type, tuple[np.ndarray, np.ndarray]] = {}
 
     def encode(column: Column) -> np.ndarray:
@@ -137,7 +137,7 @@ def _number_coder(known: Levels) -> Coder:
             matches if column.missing is None else matches & ~column.missing, codes[found], np.nan
         )
 
-    return Coder(encode)
+    return Encoder(encode)
 
 
 def _sorted_levels(known: Levels, kind: type) -> tuple[np.ndarray, np.ndarray]:

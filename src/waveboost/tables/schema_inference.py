@@ -11,7 +11,7 @@ import numpy as np
 from waveboost.collectives.base import Collective
 from waveboost.errors import InputError
 from waveboost.structs.schema import MAX_LEVELS, Level, Levels, Schema, default_names
-from waveboost.tables.columns import Column, Kind
+from waveboost.tables.columns import Column, ColumnKind
 from waveboost.tables.sources import Selection, Source
 
 LARGEST_PLAIN_ID = 2**20 - 1
@@ -19,14 +19,14 @@ LARGEST_PLAIN_ID = 2**20 - 1
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _LocalSchema:
     """What one rank sees."""
 
     rank: int
     names: tuple[str, ...]
     columns: tuple[str, ...] | None
     declared: tuple[int, ...] | None
-    dictionaries: dict[int, tuple[Kind, Levels]]
+    dictionaries: dict[int, tuple[ColumnKind, Levels]]
     ids: dict[int, np.ndarray]
 
 
@@ -69,22 +69,22 @@ def infer_schema(
     categorical: Iterable[Any] | None = None,
 ) -> Schema:
     """Text and large ids get a level for each value in `rows`, on any rank. Other values count as missing."""
-    surveys = collective.gather(_survey(source, rows, collective.rank, names, categorical))
+    by_rank = collective.gather(_local_schema(source, rows, collective.rank, names, categorical))
     # A rank without rows often has columns of no particular type, or none at all.
     with_rows = collective.gather(source.shape[0] > 0)
-    surveys = [survey for survey, counts in zip(surveys, with_rows, strict=True) if counts] or surveys[:1]
-    first = surveys[0]
-    for survey in surveys[1:]:
-        _check_agreement(first, survey)
-    merged = {feature: _merge_dictionaries(surveys, feature) for feature in _coded_features(surveys)}
-    chosen = {Kind.TEXT} if first.declared is not None else {Kind.TEXT, Kind.CATEGORY}
+    by_rank = [local for local, counts in zip(by_rank, with_rows, strict=True) if counts] or by_rank[:1]
+    first = by_rank[0]
+    for local in by_rank[1:]:
+        _check_agreement(first, local)
+    merged = {feature: _merge_dictionaries(by_rank, feature) for feature in _coded_features(by_rank)}
+    chosen = {ColumnKind.TEXT} if first.declared is not None else {ColumnKind.TEXT, ColumnKind.CATEGORY}
     features = {
         *(first.declared or ()),
         *(feature for feature, (kind, _) in merged.items() if kind in chosen),
     }
     levels = {feature: levels for feature, (_, levels) in merged.items()}
     for feature in set(first.declared or ()) - set(levels):
-        found = [survey.ids[feature] for survey in surveys if feature in survey.ids]
+        found = [local.ids[feature] for local in by_rank if feature in local.ids]
         if any(int(own.max(initial=0)) > LARGEST_PLAIN_ID for own in found):
             # Code 0 must stay id 0, which sparse data leaves out.
             ids = {0, *(int(value) for own in found for value in own.tolist())}
@@ -97,11 +97,11 @@ def infer_schema(
     return Schema(first.names, tuple(sorted(features)), levels, first.columns)
 
 
-def _survey(
+def _local_schema(
     source: Source, rows: Selection, rank: int, given: Iterable[Any] | None, categorical: Iterable[Any] | None
-) -> _Survey:
+) -> _LocalSchema:
     if source.shape == (0, 0):
-        return _Survey(rank, (), None, None, {}, {})
+        return _LocalSchema(rank, (), None, None, {}, {})
     names = feature_names(source, given)
     declared = None if categorical is None else feature_positions(categorical, names, source.names)
     dictionaries = {
@@ -110,13 +110,13 @@ def _survey(
     }
     plain = [feature for feature in declared or () if feature not in dictionaries]
     ids = {feature: _ids(source.column(feature, rows)) for feature in plain}
-    return _Survey(rank, names, source.names, declared, dictionaries, ids)
+    return _LocalSchema(rank, names, source.names, declared, dictionaries, ids)
 
 
-def _dictionary(column: Column) -> tuple[Kind, Levels]:
+def _dictionary(column: Column) -> tuple[ColumnKind, Levels]:
     levels = column.dictionary
     assert levels is not None
-    if column.kind is Kind.TEXT:
+    if column.kind is ColumnKind.TEXT:
         present = np.flatnonzero(np.bincount(column.values[column.values >= 0]))
         levels = Levels(_ascending(levels.values[position] for position in present.tolist()), levels.origin)
     return column.kind, levels
@@ -131,7 +131,7 @@ def _ascending(values: Iterable[Level]) -> tuple[Level, ...]:
     return tuple(sorted(set(values), key=lambda value: (isinstance(value, str), value)))
 
 
-def _check_agreement(first: _Survey, other: _Survey) -> None:
+def _check_agreement(first: _LocalSchema, other: _LocalSchema) -> None:
     ours, theirs = first.columns or first.names, other.columns or other.names
     if len(ours) != len(theirs):
         cause = f"has {len(theirs)} feature columns, but rank {first.rank} has {len(ours)}"
@@ -147,28 +147,26 @@ def _check_agreement(first: _Survey, other: _Survey) -> None:
     raise InputError(f"The data of rank {other.rank} {cause}.")
 
 
-def _coded_features(surveys: list[_Survey]) -> list[int]:
+def _coded_features(by_rank: list[_LocalSchema]) -> list[int]:
     """Where one rank's part of a column is all missing, its type says nothing about the others'."""
-    on_every_rank = set.intersection(*(set(survey.dictionaries) for survey in surveys))
-    entries = (entry for survey in surveys for entry in survey.dictionaries.items())
+    on_every_rank = set.intersection(*(set(local.dictionaries) for local in by_rank))
+    entries = (entry for local in by_rank for entry in local.dictionaries.items())
     return sorted(on_every_rank | {feature for feature, (_, levels) in entries if levels.values})
 
 
-def _merge_dictionaries(surveys: list[_Survey], feature: int) -> tuple[Kind, Levels]:
+def _merge_dictionaries(by_rank: list[_LocalSchema], feature: int) -> tuple[ColumnKind, Levels]:
     """Levels keep their declared order where all ranks declare the same, and otherwise are sorted."""
-    found = {
-        survey.rank: survey.dictionaries[feature] for survey in surveys if feature in survey.dictionaries
-    }
+    found = {local.rank: local.dictionaries[feature] for local in by_rank if feature in local.dictionaries}
     found = {rank: entry for rank, entry in found.items() if entry[1].values} or found
     first_rank, (kind, levels) = next(iter(found.items()))
     for rank, (other_kind, other) in found.items():
         if other_kind is not kind:
             cause = f"holds {other_kind.value} on rank {rank}, but {kind.value} on rank {first_rank}"
-        elif kind is Kind.ORDERED and other != levels:
+        elif kind is ColumnKind.ORDERED and other != levels:
             cause = f"has other ordered categories on rank {rank} than on rank {first_rank}"
         else:
             continue
-        raise InputError(f"Column {surveys[0].names[feature]!r} {cause}.")
+        raise InputError(f"Column {by_rank[0].names[feature]!r} {cause}.")
     if all(other == levels for _, other in found.values()):
         return kind, levels
     values = _ascending(value for _, other in found.values() for value in other.values)

@@ -28,6 +28,8 @@ def pick(selection: Selection, positions: Selection) -> Selection:
 
 
 class Source(ABC):
+    """The user's table, whatever its library."""
+
     shape: tuple[int, int]
     names: tuple[str, ...] | None = None
     device: int | None = None
@@ -55,6 +57,8 @@ class Source(ABC):
 
 
 class Dense(Source):
+    """A source that can write any of its rows and columns into an array."""
+
     @abstractmethod
     def precision(self, columns: Selection) -> np.dtype:
         """float32 where it keeps these columns' values, and otherwise float64."""

@@ -1,6 +1,6 @@
 """Any input as numbers, a chunk of rows at a time, in a back end's memory."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -10,12 +10,13 @@ import numpy as np
 from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.errors import InputError
-from waveboost.structs.blocks import Block, run_addresses
+from waveboost.structs.arrays import Array
+from waveboost.structs.blocks import Block
 from waveboost.structs.chunks import DenseChunk, SparseChunk
 from waveboost.structs.schema import Schema
 from waveboost.tables.columns import Column, precision_of
 from waveboost.tables.inputs import open_source
-from waveboost.tables.matching import Coder, create_coders, match_columns
+from waveboost.tables.matching import Encoder, create_encoders, match_columns
 from waveboost.tables.schema_inference import infer_schema
 from waveboost.tables.sources import Dense, Frame, Matrix, Selection, Source, Sparse, indexer, pick
 
@@ -33,7 +34,7 @@ class Table:
     rows: Selection
     columns: Selection
     """The source's column for each feature."""
-    coders: Mapping[int, Coder]
+    encoders: Mapping[int, Encoder]
 
     @classmethod
     def matched(cls, source: Source, schema: Schema) -> Self:
@@ -46,7 +47,7 @@ class Table:
         ):
             source = Sparse(source.matrix[:, indexer(columns)].sorted_indices())
             columns = range(len(columns))
-        return cls(source, schema, range(source.shape[0]), columns, create_coders(source, columns, schema))
+        return cls(source, schema, range(source.shape[0]), columns, create_encoders(source, columns, schema))
 
     @property
     def row_count(self) -> int:
@@ -74,10 +75,12 @@ class Table:
 
     def select(self, features: range) -> Self:
         """A dense table whose chunks hold only these features."""
-        coders = {
-            feature - features.start: coder for feature, coder in self.coders.items() if feature in features
+        encoders = {
+            feature - features.start: encoder
+            for feature, encoder in self.encoders.items()
+            if feature in features
         }
-        return replace(self, columns=pick(self.columns, features), coders=coders)
+        return replace(self, columns=pick(self.columns, features), encoders=encoders)
 
     def precision(self) -> np.dtype:
         """The type of the chunks' values, for a table that does not come in batches."""
@@ -87,7 +90,9 @@ class Table:
         assert isinstance(source, Dense)
         own = source.precision(self.columns)
         return (
-            np.result_type(own, *{coder.precision for coder in self.coders.values()}) if self.coders else own
+            np.result_type(own, *{encoder.precision for encoder in self.encoders.values()})
+            if self.encoders
+            else own
         )
 
     def ready_chunk(self) -> DenseChunk | None:
@@ -116,44 +121,34 @@ class Table:
     def _dense_chunks(
         self, backend: Backend, first_row: int, limit: int, by_column: bool
     ) -> Iterator[DenseChunk]:
-        staging, source, dtype = backend.operations("staging"), self.source, self.precision()
-        in_place = source.device is not None and source.device == staging.gpu_of(backend) and not self.coders
-        budget = _RESIDENT_CHUNK_BYTES if in_place else staging.BLOCK_BYTES
+        staging, source, dtype = backend.staging, self.source, self.precision()
+        in_place = source.device is not None and source.device == backend.gpu and not self.encoders
+        budget = _RESIDENT_CHUNK_BYTES if in_place else staging.block_bytes
         step = max(1, min(limit, budget // (max(1, len(self.columns)) * dtype.itemsize)))
         step = min(step, _COLUMN_CHUNK_ROWS) if by_column and not in_place else step
         starts = range(0, len(self.rows), step)
         spans = [self.rows[start : start + step] for start in starts]
+        arrays: Iterator[Array]
         if in_place:
             assert isinstance(source, Matrix)
             parts = (source.part(rows, self.columns) for rows in spans)
             arrays = (backend.xp.ascontiguousarray(part.T if by_column else part, dtype) for part in parts)
         else:
-            arrays = staging.stage(backend, [self._block(rows, dtype, by_column) for rows in spans])
+            arrays = staging.stage([self._block(rows, dtype, by_column) for rows in spans])
         for values, start, rows in zip(arrays, starts, spans, strict=True):
             yield DenseChunk(first_row + start, len(rows), values, by_column)
 
     def _block(self, rows: Selection, dtype: np.dtype, by_column: bool) -> Block:
         count, width = len(rows), len(self.columns)
         if by_column:
-            fill = partial(self._fill_features, rows)
-            return Block((width, count), dtype, fill, None, self._locator(self.columns, rows, dtype, True))
-        fill, locate = partial(self._fill_rows, rows), self._locator(rows, self.columns, dtype, False)
-        return Block((count, width), dtype, fill, self._ready(rows, dtype), locate)
-
-    def _locator(
-        self, lines: Selection, span: Selection, dtype: np.dtype, by_column: bool
-    ) -> Callable[[], np.ndarray] | None:
-        if type(self.source) is not Matrix or self.coders or not isinstance(span, range):
-            return None
-        array = self.source.array.T if by_column else self.source.array
-        is_plain = array.dtype == dtype and array.strides[1] == dtype.itemsize
-        return partial(run_addresses, array[:, indexer(span)], lines) if is_plain else None
+            return Block((width, count), dtype, partial(self._fill_features, rows))
+        return Block((count, width), dtype, partial(self._fill_rows, rows), self._ready(rows, dtype))
 
     def _ready(self, rows: Selection, dtype: np.dtype) -> np.ndarray | None:
         source = self.source
         if type(source) is Matrix and isinstance(rows, range) and isinstance(self.columns, range):
             part = source.part(rows, self.columns)
-            if part.dtype == dtype and part.flags.c_contiguous and part.flags.aligned and not self.coders:
+            if part.dtype == dtype and part.flags.c_contiguous and part.flags.aligned and not self.encoders:
                 return np.asarray(part)
         return None
 
@@ -167,9 +162,9 @@ class Table:
         """Write the numbers of some of the source's rows into a host array [rows][features]."""
         assert isinstance(self.source, Dense)
         self.source.fill(out, rows, pick(self.columns, features))
-        for feature, coder in self.coders.items():
+        for feature, encoder in self.encoders.items():
             if feature in features:
-                out[:, feature - features.start] = coder.encode(
+                out[:, feature - features.start] = encoder.encode(
                     self.source.column(self.columns[feature], rows)
                 )
 
@@ -177,15 +172,15 @@ class Table:
         """A sparse table's row starts, features and values on the host, as in `SparseChunk`."""
         assert isinstance(self.source, Sparse)
         row_starts, features, raw = self.source.entries(self.rows)
-        values = raw.astype(self.precision(), order="C", copy=bool(self.coders))
-        for feature, coder in self.coders.items():
+        values = raw.astype(self.precision(), order="C", copy=bool(self.encoders))
+        for feature, encoder in self.encoders.items():
             own = np.flatnonzero(features == feature)
-            values[own] = coder.encode(Column(raw[own]))
+            values[own] = encoder.encode(Column(raw[own]))
         return row_starts, features, values
 
     def _sparse_chunks(self, backend: Backend, limit: int) -> Iterator[SparseChunk]:
         assert isinstance(self.source, Sparse)
-        place = backend.operations("staging").place
+        place = backend.staging.place
         ends = np.cumsum(self.source.entry_counts(self.rows))
         start = 0
         while start < len(ends):
@@ -194,7 +189,7 @@ class Table:
             )
             stop = min(max(fitting, start + 1), start + limit)
             arrays = self.slice(start, stop).entries()
-            yield SparseChunk(start, stop - start, *(place(backend, array) for array in arrays))
+            yield SparseChunk(start, stop - start, *(place(array) for array in arrays))
             start = stop
 
 

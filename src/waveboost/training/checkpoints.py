@@ -68,7 +68,7 @@ class SavedRun:
             raise damaged from error
 
 
-class Saver(ABC):
+class CheckpointCallback(ABC):
     """A callback that keeps a run's progress somewhere. `train` calls `resume` before the first round."""
 
     order = 1000
@@ -86,7 +86,7 @@ class Saver(ABC):
         self._stateful = [callback for callback in callbacks if hasattr(callback, "get_state")]
         self._fingerprint = json.loads(json.dumps(run.fingerprint(self.compares_rows)))
         del self._fingerprint["num_iterations"]  # A rerun may ask for more rounds.
-        savers = [callback for callback in callbacks if isinstance(callback, Saver)]
+        savers = [callback for callback in callbacks if isinstance(callback, CheckpointCallback)]
         if self is not savers[-1]:  # A run is restored once, from the best that any of them has.
             return 0
         found = [(saver.name, saved) for saver in savers if (saved := saver._find())]
@@ -130,7 +130,9 @@ class Saver(ABC):
         return SavedRun(done, self._rounds, self._fingerprint, states, self._run.snapshot())
 
 
-class _Checkpoint(Saver):
+class _Checkpoint(CheckpointCallback):
+    """Keeps a run's progress in a file."""
+
     compares_rows = True
 
     def __init__(self, path: Path, period: int) -> None:

@@ -1,4 +1,4 @@
-"""Making an earlier model speak of categories in the codes of the table that training continues on."""
+"""Recoding an earlier model's categories to those of the table that training continues on."""
 
 from collections.abc import Mapping
 from dataclasses import replace

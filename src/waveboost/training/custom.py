@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from waveboost.errors import InputError
-from waveboost.metrics.base import Measurement
+from waveboost.metrics.base import MetricValue
 from waveboost.structs.arrays import Array
 
 Function: TypeAlias = Callable[..., Any]
@@ -71,11 +71,11 @@ def _by_tree(values: Any, shape: tuple[int, int], what: str) -> Array:
     return array
 
 
-def call_metric(metric: Function, predictions: Array, dataset: Any) -> list[Measurement]:
+def call_metric(metric: Function, predictions: Array, dataset: Any) -> list[MetricValue]:
     returned = metric(predictions, dataset)
     items = returned if isinstance(returned, list) else [returned]
     try:
-        return [Measurement(name, float(value), bool(maximize)) for name, value, maximize in items]
+        return [MetricValue(name, float(value), bool(maximize)) for name, value, maximize in items]
     except (TypeError, ValueError):
         raise InputError(
             f"A custom metric must return (name, value, is_higher_better) or such a list, not {returned!r}."

@@ -8,7 +8,7 @@ import numpy as np
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
 from waveboost.parameters import Config
-from waveboost.parameters.choices import RANKING_OBJECTIVES
+from waveboost.parameters.objectives import RANKING_OBJECTIVES
 from waveboost.structs.evaluation import EvalResult
 
 

@@ -8,10 +8,12 @@ from waveboost.dataset import Dataset
 from waveboost.parameters import Config, canonicalize
 from waveboost.ranks import cluster
 from waveboost.structs.evaluation import EvalResult
-from waveboost.utils.progress import Progress
+from waveboost.utils.progress import ProgressBar
 
 
 class Outcome(NamedTuple):
+    """How a run's rounds ended."""
+
     best_iteration: int
     """Counts from 1, and is 0 unless a callback stopped the run."""
     results: list[EvalResult]
@@ -67,7 +69,7 @@ def run_rounds(
     after = [callback for callback in callbacks if not getattr(callback, "before_iteration", False)]
     remaining = rounds[done:]
     results = [] if remaining else evaluate()
-    with Progress(len(remaining), verbosity if cluster.rank() == 0 else -1) as progress:
+    with ProgressBar(len(remaining), verbosity if cluster.rank() == 0 else -1) as progress:
         try:
             for iteration in remaining:
                 for callback in before:

@@ -9,11 +9,11 @@ from waveboost.backends import Backend, open_backend
 from waveboost.data.fields import FIELD_NAMES
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
-from waveboost.metrics.base import Measurement
+from waveboost.metrics.base import MetricValue
 from waveboost.model.model import Model, new_model
 from waveboost.parameters import PARAMETERS, Config, canonicalize, resolve
-from waveboost.parameters.config import MACHINE_NAMES, Binning, Evaluation, Files
-from waveboost.parameters.relevance import idle_parameters
+from waveboost.parameters.config import MACHINE_NAMES, Bins, Evaluation, Files
+from waveboost.parameters.relevance import unused_parameters
 from waveboost.parameters.table import Support
 from waveboost.prediction.links import transform
 from waveboost.ranks import cluster
@@ -25,7 +25,7 @@ from waveboost.utils import log
 
 _FIXED_NAMES = {
     *("objective", "boosting", "num_class", "num_iterations", "boost_from_average", "reg_sqrt", "sigmoid"),
-    *(entry.name for section in (Binning, Files, Evaluation) for entry in fields(section)),
+    *(entry.name for section in (Bins, Files, Evaluation) for entry in fields(section)),
     *(MACHINE_NAMES - {"verbosity"}),
 }
 
@@ -47,6 +47,8 @@ def _fields_of(dataset: Dataset) -> dict[str, Any]:
 
 
 class Session:
+    """A run in progress, with its Datasets and the model so far."""
+
     def __init__(self, config: Config, train_set: Dataset, start_model: Model | None) -> None:
         self._warnings: set[str] = set()
         self._set_config(config)
@@ -69,7 +71,7 @@ class Session:
     def _set_config(self, config: Config) -> None:
         self.config = config
         log.set_verbosity(config.verbosity)
-        for warning in idle_parameters(config):
+        for warning in unused_parameters(config):
             if warning not in self._warnings and cluster.rank() == 0:
                 log.warning(warning)
             self._warnings.add(warning)
@@ -176,7 +178,7 @@ class Session:
         self.run.close()
         return session
 
-    def evaluate(self, set_number: int, metrics: list[custom.Function]) -> list[Measurement]:
+    def evaluate(self, set_number: int, metrics: list[custom.Function]) -> list[MetricValue]:
         if self.config.metric:
             self._check_fields(set_number)
         measurements = self.run.evaluate(set_number)
@@ -184,7 +186,7 @@ class Session:
             return measurements
         return measurements + self.run.combine(lambda: self._measure(set_number, metrics), set_number)
 
-    def _measure(self, set_number: int, metrics: list[custom.Function]) -> list[Measurement]:
+    def _measure(self, set_number: int, metrics: list[custom.Function]) -> list[MetricValue]:
         places = {custom.wants_device(metric) for metric in metrics}
         predictions = {on_device: self._predictions(set_number, on_device) for on_device in places}
         dataset = self.sets[set_number]

@@ -12,6 +12,8 @@ from waveboost.utils import progress
 
 @dataclass
 class _Output:
+    """The functions that messages go to, and the verbosity."""
+
     info: Callable[[str], Any] = print
     warning: Callable[[str], Any] = print
     verbosity: int = 1
@@ -52,11 +54,11 @@ def warning(message: str) -> None:
 
 
 def result(message: str) -> None:
-    """Output that the user asked for by name, such as a callback's. It is shown at any verbosity."""
+    """LinkFunction that the user asked for by name, such as a callback's. It is shown at any verbosity."""
     _write(_output.info, message)
 
 
-def caution(message: str, category: type[Warning] = UserWarning) -> None:
+def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     """A likely mistake in the user's program: a Python warning at their line, at any verbosity."""
     frame: FrameType | None = sys._getframe()
     level = 1

@@ -18,7 +18,7 @@ def _screen() -> TextIO | None:
     return sys.stderr if sys.stderr is not None and sys.stderr.isatty() else None
 
 
-class Progress:
+class ProgressBar:
     """Counts up to `rounds` inside a `with` block. A fit that ends before the first draw shows nothing."""
 
     def __init__(self, rounds: int, verbosity: int) -> None:

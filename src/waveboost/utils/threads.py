@@ -5,7 +5,9 @@ import threading
 from collections.abc import Callable
 from concurrent import futures
 from functools import cache
-from typing import Any
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 @cache
@@ -14,22 +16,22 @@ def _pool(name: str, size: int, process_id: int) -> futures.Executor:
     return futures.ThreadPoolExecutor(size, thread_name_prefix=name)
 
 
-def _settle(future: futures.Future[Any], task: Callable[[], Any]) -> None:
+def _run_into(future: futures.Future[Result], task: Callable[[], Result]) -> None:
     try:
         future.set_result(task())
     except BaseException as error:
         future.set_exception(error)
 
 
-def submit(pool: str, size: int, task: Callable[[], Any]) -> futures.Future[Any]:
+def submit(pool: str, size: int, task: Callable[[], Result]) -> futures.Future[Result]:
     """Python shuts its pools down when the main thread ends. From then on, each task gets a new thread."""
     try:
         return _pool(pool, size, os.getpid()).submit(task)
     except RuntimeError as error:
         if "shutdown" not in str(error):
             raise
-    future: futures.Future[Any] = futures.Future()
-    threading.Thread(target=_settle, args=(future, task), name=pool).start()
+    future: futures.Future[Result] = futures.Future()
+    threading.Thread(target=_run_into, args=(future, task), name=pool).start()
     return future
 
 

@@ -1,4 +1,4 @@
-"""The CPU's team of threads: many members, several teams at once, a fork, and no main thread."""
+"""The CPU's pool of threads: many workers, several pools at once, a fork, and no main thread."""
 
 import multiprocessing
 import subprocess
@@ -10,6 +10,7 @@ import pytest
 from support.training_cases import assert_same_run, boost, random_case, train_on, trainer_for
 
 from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.runtime.spinning_pool import ParallelKernel, SpinningPool
 
 PARAMS = {"objective": "regression", "num_leaves": 20, "verbosity": -1}
 AFTER_THE_MAIN_THREAD = """
@@ -43,7 +44,7 @@ def test_sixteen_threads_equal_one(seed):
     assert_same_run(train_on("cpu", table, params, 2, threads=16), train_on("cpu", table, params, 2))
 
 
-def test_teams_work_side_by_side():
+def test_pools_work_side_by_side():
     table = noisy_table(40_000, 9)
     expected = train_on("cpu", table, PARAMS)
     with ThreadPoolExecutor(3) as pool:
@@ -53,7 +54,7 @@ def test_teams_work_side_by_side():
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_trains_with_its_parents_team():
+def test_a_forked_child_trains_with_its_parents_pool():
     table, backend = noisy_table(40_000, 9), CpuBackend(3)
     expected = boost(trainer_for(table, PARAMS, backend), 2)
     child = multiprocessing.get_context("fork").Process(
@@ -67,3 +68,17 @@ def test_a_forked_child_trains_with_its_parents_team():
 def test_a_fit_outlives_the_main_thread():
     printed = subprocess.check_output([sys.executable, "-c", AFTER_THE_MAIN_THREAD], text=True, timeout=300)
     assert printed.splitlines()[-1] == "True"
+
+
+@ParallelKernel
+def fill_share(part, parts, control, values, value):
+    for at in range(part, len(values), parts):
+        values[at] = value
+
+
+def test_a_parallel_kernel_is_compiled_for_each_type_of_argument():
+    pool = SpinningPool(3)
+    for dtype, value in [(np.int32, 7), (np.float64, 0.5), (np.int32, 9), (np.float64, 2)]:
+        values = np.zeros(100, dtype)
+        pool.run(fill_share, 3, values, value)
+        assert values.tolist() == [value] * 100

@@ -11,7 +11,7 @@ from support import emulator
 
 import waveboost as lgb
 from waveboost.backends.cuda.backend import GpuMemoryError
-from waveboost.backends.cuda.growth import CudaGrowth
+from waveboost.backends.cuda.growth import CudaTreeBuilder
 from waveboost.backends.cuda.runtime.memory_pool import Pool
 from waveboost.data import store
 
@@ -166,7 +166,7 @@ def test_an_interrupted_fit_holds_no_memory_through_its_traceback(card, monkeypa
         del self
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(CudaGrowth, "progress", interrupt)
+    monkeypatch.setattr(CudaTreeBuilder, "status", interrupt)
     with pytest.raises(KeyboardInterrupt) as caught:
         lgb.train(PARAMS, dataset(), 2)
     assert only_bins_are_left(card), caught.traceback

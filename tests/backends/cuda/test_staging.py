@@ -1,21 +1,18 @@
 """Host tables on their way to a GPU, through pinned buffers."""
 
-import threading
 from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from llvmlite import binding
 from numpy.testing import assert_array_equal
 from support.binned import numbers_of
 
 from waveboost.backends import open_backend
 from waveboost.backends.cuda import staging
-from waveboost.backends.cuda.runtime import copying
 from waveboost.tables.table import as_table
 
-PIECE_BYTES, BLOCK_BYTES = 1234, 5000
+BLOCK_BYTES = 5000
 X = np.random.default_rng(0).random((3001, 11), np.float32)
 COPIED = {
     "by_row": X,
@@ -35,9 +32,9 @@ CONVERTED = {
 
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
-    sizes = {"SHARE_BYTES": 1024, "PIECE_BYTES": PIECE_BYTES, "BLOCK_BYTES": BLOCK_BYTES}
-    for name, value in {**sizes, "_spare_buffers": defaultdict(deque)}.items():
-        monkeypatch.setattr(staging, name, value)
+    monkeypatch.setattr(staging, "TASK_BYTES", 1024)
+    monkeypatch.setattr(staging.CudaStaging, "block_bytes", BLOCK_BYTES)
+    monkeypatch.setattr(staging, "_spare_buffers", defaultdict(deque))
 
 
 def buffer_counts():
@@ -50,10 +47,7 @@ def test_a_table_passes_through_a_few_reused_buffers(layout, cuda_backend):
     for _ in range(3):
         assert_array_equal(numbers_of(as_table(data), cuda_backend, any_order=True), data)
         next(as_table(data).chunks(cuda_backend, any_order=True))  # One that stops early gives them back.
-    size, ahead = (
-        (PIECE_BYTES, staging.PIECES_AHEAD) if layout in COPIED else (BLOCK_BYTES, staging.BLOCKS_AHEAD)
-    )
-    assert buffer_counts() == {size: ahead + 1}
+    assert buffer_counts() == {BLOCK_BYTES: staging.BLOCKS_AHEAD + 1}
 
 
 @pytest.mark.parametrize("any_order", [False, True])
@@ -70,7 +64,7 @@ def test_some_rows_of_some_features(layout, any_order, cuda_backend):
 @pytest.mark.parametrize("count", [0, 1, 129, BLOCK_BYTES // 8 + 1, 9999])
 def test_an_array_is_placed_whole(count, cuda_backend):
     host = np.random.default_rng(0).random(count)
-    assert_array_equal(cuda_backend.download(staging.place(cuda_backend, host)), host)
+    assert_array_equal(cuda_backend.download(cuda_backend.staging.place(host)), host)
 
 
 def test_ranks_send_tables_at_once(cuda):
@@ -83,38 +77,18 @@ def test_ranks_send_tables_at_once(cuda):
             assert_array_equal(found, X[start:])
 
 
-def test_a_table_is_sent_though_no_thread_is_free(cuda_backend, monkeypatch):
-    is_over = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(is_over.wait)
-        monkeypatch.setattr(staging, "_copiers", lambda _: pool)
-        try:
-            assert_array_equal(numbers_of(as_table(X), cuda_backend), X)
-        finally:
-            is_over.set()
+@pytest.mark.parametrize("tasks", [0, 2, 9])
+def test_an_interrupt_ends_the_copying(tasks, cuda_backend, monkeypatch):
+    submitted, submit = [], staging.submit
 
-
-@pytest.mark.parametrize("posts", [False, True])
-def test_an_interrupt_ends_the_copying(posts, cuda_backend, monkeypatch):
-    routines = copying.load_routines()
-
-    def interrupted(board):
-        if posts:
-            routines.post(board)
-        raise KeyboardInterrupt
+    def interrupted(*arguments):
+        if len(submitted) == tasks:
+            raise KeyboardInterrupt
+        submitted.append(submit(*arguments))
+        return submitted[-1]
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(staging, "load_routines", lambda: routines._replace(post=interrupted))
+        patch.setattr(staging, "submit", interrupted)
         numbers_of(as_table(X), cuda_backend)
+    assert all(task.done() for task in submitted)
     assert_array_equal(numbers_of(as_table(X), cuda_backend), X)
-
-
-def test_a_system_that_forbids_compiling_copies_in_python(cuda_backend, monkeypatch):
-    def refuse():
-        raise OSError("cannot allocate executable memory")
-
-    monkeypatch.setattr(binding, "check_jit_execution", refuse)
-    monkeypatch.setattr(staging, "load_routines", copying.load_routines.__wrapped__)
-    assert_array_equal(numbers_of(as_table(X), cuda_backend), X)
-    assert_array_equal(cuda_backend.download(staging.place(cuda_backend, X)), X)
-    assert list(buffer_counts()) == [BLOCK_BYTES]

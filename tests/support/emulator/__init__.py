@@ -90,7 +90,7 @@ def kernel_argument(value):
 class EmulatedBackend(CudaBackend):
     def __init__(self, device=0):
         self.xp = np
-        self.device = device
+        self.gpu = device
         self.architecture = 90
         self.multiprocessors = 2
         self.shared_bytes_per_multiprocessor = 228 * 1024

@@ -1,1 +1,1 @@
-"""Operations compiled by Numba. Each module has a twin in `backends.cuda`."""
+"""The CPU back end, compiled by Numba. It implements the protocols of `backends.interface`."""

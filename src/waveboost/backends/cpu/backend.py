@@ -3,21 +3,42 @@
 from collections.abc import Callable
 from concurrent.futures import wait
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
 from waveboost.backends.interface.backend import Backend
+from waveboost.backends.interface.binning import BinningOperations
+from waveboost.backends.interface.curves import CurveOperations
+from waveboost.backends.interface.edges import EdgeOperations
+from waveboost.backends.interface.explanation import ExplanationOperations
+from waveboost.backends.interface.gradients import GradientOperations
+from waveboost.backends.interface.growth import GrowthOperations
+from waveboost.backends.interface.links import LinkOperations
+from waveboost.backends.interface.metrics import MetricOperations
+from waveboost.backends.interface.prediction import PredictionOperations
+from waveboost.backends.interface.ranking import RankingOperations
+from waveboost.backends.interface.sampling import SamplingOperations
+from waveboost.backends.interface.scoring import ScoringOperations
+from waveboost.backends.interface.selection import SelectionOperations
+from waveboost.backends.interface.staging import StagingOperations
+from waveboost.backends.interface.targets import TargetOperations
 from waveboost.structs.arrays import Array, Shape
 from waveboost.utils.threads import core_count, submit
 
 if TYPE_CHECKING:
-    from waveboost.backends.cpu.runtime.spinning_pool import Team
+    from waveboost.backends.cpu.runtime.spinning_pool import SpinningPool
+
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class CpuBackend(Backend):
+    """The CPU, with a number of threads. Its operations run at once: nothing is queued."""
+
     name = "cpu"
     xp = np
 
@@ -25,22 +46,26 @@ class CpuBackend(Backend):
         self.threads = threads if threads > 0 else core_count()
 
     @cached_property
-    def team(self) -> "Team":
-        """For the many short steps of training, which `run` would start too slowly."""
-        from waveboost.backends.cpu.runtime.spinning_pool import Team  # Imports Numba.
+    def pool(self) -> "SpinningPool":
+        """The threads for the many short steps of training, which `run` would start too slowly."""
+        from waveboost.backends.cpu.runtime.spinning_pool import SpinningPool  # Imports Numba.
 
-        return Team(self.threads)
+        return SpinningPool(self.threads)
 
-    def run(self, function: Callable[..., Any], parts: int, *arguments: Any) -> list[Any]:
+    def run(
+        self,
+        function: Callable[Concatenate[int, int, Arguments], Result],
+        parts: int,
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> list[Result]:
         """The results of `function(part, parts, *arguments)` for every part, run side by side."""
         if parts == 1:
-            return [function(0, 1, *arguments)]
-        size = max(2, core_count())
-        others = [
-            submit("waveboost", size, partial(function, part, parts, *arguments)) for part in range(1, parts)
-        ]
+            return [function(0, 1, *arguments, **options)]
+        own, *tasks = (partial(function, part, parts, *arguments, **options) for part in range(parts))
+        others = [submit("waveboost", max(2, core_count()), task) for task in tasks]
         try:
-            first = function(0, parts, *arguments)
+            first = own()
         except BaseException:
             wait(others)
             raise
@@ -70,3 +95,100 @@ class CpuBackend(Backend):
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
+
+    @property
+    def staging(self) -> StagingOperations:
+        from waveboost.backends.cpu.staging import CpuStaging
+
+        return CpuStaging(self)
+
+    @property
+    def edges(self) -> EdgeOperations:
+        from waveboost.backends.cpu.edges import CpuEdges
+
+        return CpuEdges(self)
+
+    @property
+    def binning(self) -> BinningOperations:
+        from waveboost.backends.cpu.binning import CpuBinning
+
+        return CpuBinning(self)
+
+    @property
+    def targets(self) -> TargetOperations:
+        from waveboost.backends.cpu.targets import CpuTargets
+
+        return CpuTargets(self)
+
+    @property
+    def gradients(self) -> GradientOperations:
+        from waveboost.backends.cpu.gradients import CpuGradients
+
+        return CpuGradients(self)
+
+    @property
+    def metrics(self) -> MetricOperations:
+        from waveboost.backends.cpu.metrics import CpuMetrics
+
+        return CpuMetrics(self)
+
+    @property
+    def curves(self) -> CurveOperations:
+        from waveboost.backends.cpu.curves import CpuCurves
+
+        return CpuCurves(self)
+
+    @property
+    def ranking(self) -> RankingOperations:
+        from waveboost.backends.cpu.ranking import CpuRanking
+
+        return CpuRanking(self)
+
+    @property
+    def sampling(self) -> SamplingOperations:
+        from waveboost.backends.cpu.sampling import CpuSampling
+
+        return CpuSampling(self)
+
+    @property
+    def selection(self) -> SelectionOperations:
+        from waveboost.backends.cpu.selection import CpuSelection
+
+        return CpuSelection(self)
+
+    @property
+    def scoring(self) -> ScoringOperations:
+        from waveboost.backends.cpu.scoring import CpuScoring
+
+        return CpuScoring(self)
+
+    @property
+    def growth(self) -> GrowthOperations:
+        from waveboost.backends.cpu.growth import CpuGrowth
+
+        return CpuGrowth(self)
+
+    @property
+    def prediction(self) -> PredictionOperations:
+        from waveboost.backends.cpu.prediction import CpuPrediction
+
+        return CpuPrediction(self)
+
+    @property
+    def explanation(self) -> ExplanationOperations:
+        from waveboost.backends.cpu.explanation import CpuExplanation
+
+        return CpuExplanation(self)
+
+    @property
+    def links(self) -> LinkOperations:
+        from waveboost.backends.cpu.links import CpuLinks
+
+        return CpuLinks(self)
+
+
+class CpuOperations:
+    """The base class of this back end's families of operations."""
+
+    def __init__(self, backend: CpuBackend) -> None:
+        self.backend = backend

@@ -1,70 +1,23 @@
 """Values into bins. Twin of kernels/binning/binning.cu."""
 
-from typing import Any
-
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuOperations
 from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
-from waveboost.structs.bin_tables import BinTable, Fact
+from waveboost.backends.interface.binning import BinningOperations
+from waveboost.structs.bin_tables import BinField, BinTable
 
 _SEARCHES_AT_ONCE = 128
 
 
-def bin_dense(
-    backend: CpuBackend,
-    values: np.ndarray,
-    by_column: bool,
-    first_feature: int,
-    used: range,
-    table: BinTable,
-    byte_columns: np.ndarray,
-    short_columns: np.ndarray,
-    first_row: int,
-) -> None:
-    """Bin some of the used features of a chunk whose own features begin at `first_feature`."""
-    rows = values.shape[by_column]
-    strides = (1, rows) if by_column else (values.shape[1], 1)
-    flat = values.reshape(-1)
-    flat.flags.writeable = False  # One specialisation serves the user's read-only arrays too.
-    chunk = flat, *strides, rows, first_feature, used.start, used.stop
-    parts = backend.parts(rows * len(used), 20_000)
-    backend.run(_bin_dense, parts, *chunk, *table, byte_columns, short_columns, first_row)
-
-
-def bin_sparse(
-    backend: CpuBackend,
-    row_starts: np.ndarray,
-    features: np.ndarray,
-    values: np.ndarray,
-    positions: np.ndarray,
-    table: BinTable,
-    kept_features: np.ndarray,
-    kept_bins: np.ndarray,
-) -> np.ndarray:
-    """Write a chunk's entries that are not in their zero bins, and return each row's int64 count of them.
-
-    `positions` gives each feature's place among the used ones, or -1. At least one is used.
-    """
-    counts = np.empty(len(row_starts) - 1, np.int64)
-    parts = backend.parts(len(values), 10_000)
-    arguments = row_starts, features, values, positions, *table, kept_features, kept_bins, counts
-    end = 0
-    for start, stop in backend.run(_bin_sparse, parts, *arguments):
-        for kept in (kept_features, kept_bins):
-            kept[end : end + stop - start] = kept[start:stop]
-        end += stop - start
-    return counts
-
-
 @helper
-def _key_of(value: Any, is_categorical: int) -> Any:
+def _key_of(value: float, is_categorical: int) -> float:
     return np.trunc(value) if is_categorical else value
 
 
 @helper
 def _bin_at(
-    key: Any,
+    key: float,
     found: int,
     position: int,
     facts: np.ndarray,
@@ -73,9 +26,9 @@ def _bin_at(
     category_bins: np.ndarray,
 ) -> int:
     """The bin of a key, given the first of its feature's keys that is not below it."""
-    if facts[position, Fact.IS_CATEGORICAL.value]:
+    if facts[position, BinField.IS_CATEGORICAL.value]:
         return category_bins[found] if keys[found] == key else 0
-    return found - starts[position] if key == key else facts[position, Fact.NAN_BIN.value]
+    return found - starts[position] if key == key else facts[position, BinField.NAN_BIN.value]
 
 
 @kernel
@@ -104,8 +57,10 @@ def _bin_dense(
         count = min(_SEARCHES_AT_ONCE, end - top)
         for position in range(first_used, last_used):
             start, length = np.uint64(starts[position]), starts[position + 1] - starts[position]
-            origin = top * row_stride + (facts[position, Fact.FEATURE.value] - first_feature) * feature_stride
-            is_categorical = facts[position, Fact.IS_CATEGORICAL.value]
+            origin = (
+                top * row_stride + (facts[position, BinField.FEATURE.value] - first_feature) * feature_stride
+            )
+            is_categorical = facts[position, BinField.IS_CATEGORICAL.value]
             for row in range(count):
                 wanted[row] = _key_of(values[np.uint64(origin + row * row_stride)], is_categorical)
                 found[row] = 0
@@ -115,7 +70,7 @@ def _bin_dense(
                 for row in range(count):
                     found[row] += half * (keys[start + found[row] + half - np.uint32(1)] < wanted[row])
                 length -= length >> 1
-            slot, first = facts[position, Fact.SLOT.value], first_row + top
+            slot, first = facts[position, BinField.SLOT.value], first_row + top
             for row in range(count):
                 at = starts[position] + found[row]
                 found[row] = _bin_at(wanted[row], at, position, facts, starts, keys, category_bins)
@@ -152,7 +107,7 @@ def _bin_sparse(
         for at in range(count):
             kept_features[first + at] = position = positions[features[first + at]]
             position = max(position, 0)
-            wanted[at] = _key_of(values[first + at], facts[position, Fact.IS_CATEGORICAL.value])
+            wanted[at] = _key_of(values[first + at], facts[position, BinField.IS_CATEGORICAL.value])
             found[at], lengths[at] = starts[position], starts[position + 1] - starts[position]
             longest = max(longest, lengths[at])
         # With many features nearly every step misses the cache, and here the misses overlap.
@@ -167,7 +122,7 @@ def _bin_sparse(
             if position >= 0:
                 bin_number = _bin_at(wanted[at], found[at], position, facts, starts, keys, category_bins)
                 kept_bins[first + at] = bin_number
-                if bin_number == facts[position, Fact.ZERO_BIN.value]:
+                if bin_number == facts[position, BinField.ZERO_BIN.value]:
                     kept_features[first + at] = -1
     filled = row_starts[begin]
     for row in range(begin, end):
@@ -178,3 +133,46 @@ def _bin_sparse(
                 filled += 1
         counts[row] = filled - before
     return row_starts[begin], filled
+
+
+class CpuBinning(CpuOperations, BinningOperations):
+    """`BinningOperations` on the CPU."""
+
+    def bin_dense(
+        self,
+        values: np.ndarray,
+        by_column: bool,
+        first_feature: int,
+        used: range,
+        table: BinTable,
+        byte_columns: np.ndarray,
+        short_columns: np.ndarray,
+        first_row: int,
+    ) -> None:
+        rows = values.shape[by_column]
+        row_stride, feature_stride = (1, rows) if by_column else (values.shape[1], 1)
+        flat = values.reshape(-1)
+        flat.flags.writeable = False  # One specialisation serves the user's read-only arrays too.
+        chunk = flat, row_stride, feature_stride, rows, first_feature, used.start, used.stop
+        parts = self.backend.parts(rows * len(used), 20_000)
+        self.backend.run(_bin_dense, parts, *chunk, *table, byte_columns, short_columns, first_row)
+
+    def bin_sparse(
+        self,
+        row_starts: np.ndarray,
+        features: np.ndarray,
+        values: np.ndarray,
+        positions: np.ndarray,
+        table: BinTable,
+        kept_features: np.ndarray,
+        kept_bins: np.ndarray,
+    ) -> np.ndarray:
+        counts = np.empty(len(row_starts) - 1, np.int64)
+        parts = self.backend.parts(len(values), 10_000)
+        arguments = row_starts, features, values, positions, *table, kept_features, kept_bins, counts
+        end = 0
+        for start, stop in self.backend.run(_bin_sparse, parts, *arguments):
+            for kept in (kept_features, kept_bins):
+                kept[end : end + stop - start] = kept[start:stop]
+            end += stop - start
+        return counts

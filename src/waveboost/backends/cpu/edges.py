@@ -10,26 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuOperations
 from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
-from waveboost.structs.bin_tables import ZERO_LIMIT, EdgeRules, Summary
+from waveboost.backends.interface.edges import EdgeOperations
+from waveboost.structs.bin_tables import ZERO_LIMIT, EdgeRules, EdgeSummary
 
-SAMPLE_BYTES = 128 * 2**20
-"""How much of the sample to work on at once."""
 _TRANSPOSED_CELLS = 2**16
-
-
-def prepare(backend: CpuBackend) -> None:
-    """A GPU compiles the kernels of edges and binning side by side here. Numba compiles each when called."""
-
-
-def copy_columns(
-    backend: CpuBackend, values: np.ndarray, by_column: bool, columns: np.ndarray, first_row: int
-) -> None:
-    """Put a dense chunk into its place in `columns` [features][rows]."""
-    source = values if by_column else values.T
-    target = columns[:, first_row : first_row + source.shape[1]]
-    backend.run(_copy_share, backend.parts(values.size, 250_000), source, target)
 
 
 def _copy_share(part: int, parts: int, source: np.ndarray, target: np.ndarray) -> None:
@@ -38,33 +24,9 @@ def _copy_share(part: int, parts: int, source: np.ndarray, target: np.ndarray) -
         target[:, start : start + step] = source[:, start : start + step]
 
 
-def sort_segments(backend: CpuBackend, values: np.ndarray, starts: np.ndarray) -> None:
-    """Sort each segment in place, with NaN last."""
-    segments = list(pairwise(starts.tolist()))
-    # Threads would spend their time on the GIL, not on short segments.
-    parts = backend.parts(len(values), 50_000) if len(values) > 2000 * len(segments) else 1
-    backend.run(_sort_share, parts, values, segments)
-
-
 def _sort_share(part: int, parts: int, values: np.ndarray, segments: list[tuple[int, int]]) -> None:
     for start, stop in segments[part::parts]:
         values[start:stop].sort()
-
-
-def find_edges(
-    backend: CpuBackend,
-    values: np.ndarray,
-    starts: np.ndarray,
-    max_bins: np.ndarray,
-    edge_starts: np.ndarray,
-    rules: EdgeRules,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Host arrays: each sorted segment's edges, from its place in `edge_starts`, and its `Summary`."""
-    edges = np.empty(edge_starts[-1])
-    summaries = np.empty((len(max_bins), len(Summary)))
-    parts = backend.parts(len(edges), 10_000)
-    backend.run(_find_edges, parts, values, starts, max_bins, edge_starts, *rules, edges, summaries)
-    return edges, summaries
 
 
 @helper
@@ -200,12 +162,12 @@ def _summarize(
             else:
                 edges[at] = _edge_between(np.float64(values[cut - 1]), np.float64(values[cut]))
     edges[count] = np.inf
-    summary[Summary.EDGE_COUNT.value] = count + 1
-    summary[Summary.NAN_COUNT.value] = nans
-    summary[Summary.BALANCE.value] = balance
+    summary[EdgeSummary.EDGE_COUNT.value] = count + 1
+    summary[EdgeSummary.NAN_COUNT.value] = nans
+    summary[EdgeSummary.BALANCE.value] = balance
     has_positives = first_positive < numbers
-    summary[Summary.LOWEST.value] = values[0] if negatives or (has_positives and not zeros) else 0.0
-    summary[Summary.HIGHEST.value] = (
+    summary[EdgeSummary.LOWEST.value] = values[0] if negatives or (has_positives and not zeros) else 0.0
+    summary[EdgeSummary.HIGHEST.value] = (
         values[numbers - 1] if has_positives or (negatives and not zeros) else 0.0
     )
 
@@ -237,3 +199,37 @@ def _find_edges(
             own_edges,
             summaries[feature],
         )
+
+
+class CpuEdges(CpuOperations, EdgeOperations):
+    """`EdgeOperations` on the CPU."""
+
+    sample_bytes = 128 * 2**20
+
+    def prepare(self) -> None:
+        """Numba compiles each kernel when it is first called."""
+
+    def copy_columns(self, values: np.ndarray, by_column: bool, columns: np.ndarray, first_row: int) -> None:
+        source = values if by_column else values.T
+        target = columns[:, first_row : first_row + source.shape[1]]
+        self.backend.run(_copy_share, self.backend.parts(values.size, 250_000), source, target)
+
+    def sort_segments(self, values: np.ndarray, starts: np.ndarray) -> None:
+        segments = list(pairwise(starts.tolist()))
+        # Threads would spend their time on the GIL, not on short segments.
+        parts = self.backend.parts(len(values), 50_000) if len(values) > 2000 * len(segments) else 1
+        self.backend.run(_sort_share, parts, values, segments)
+
+    def find_edges(
+        self,
+        values: np.ndarray,
+        starts: np.ndarray,
+        max_bins: np.ndarray,
+        edge_starts: np.ndarray,
+        rules: EdgeRules,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        edges = np.empty(edge_starts[-1])
+        summaries = np.empty((len(max_bins), len(EdgeSummary)))
+        parts = self.backend.parts(len(edges), 10_000)
+        self.backend.run(_find_edges, parts, values, starts, max_bins, edge_starts, *rules, edges, summaries)
+        return edges, summaries

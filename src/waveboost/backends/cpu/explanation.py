@@ -5,36 +5,44 @@ All rows take the same steps, so the innermost loops run over a block of rows, i
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.forest import Rows, forget, gather, goes_right, rows_of
+from waveboost.backends.cpu.backend import CpuBackend, CpuOperations
+from waveboost.backends.cpu.forest import RawRows, clear_entries, gather, goes_right, rows_of
 from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
+from waveboost.backends.interface.explanation import Explainer, ExplanationOperations
 from waveboost.model.forest import COLUMN_SHIFT
-from waveboost.model.quadrature import ENTER, OFF_PATH, POINTS, STEP_SHIFT, TURN, TWIG, WENT_LEFT, Plan
-from waveboost.structs.chunks import DenseChunk, SparseChunk
+from waveboost.model.quadrature import (
+    ENTER,
+    LOWEST_SPLIT,
+    OFF_PATH,
+    POINTS,
+    STEP_SHIFT,
+    TURN,
+    WENT_LEFT,
+    ShapPlan,
+)
+from waveboost.structs.chunks import Chunk
 
 _BLOCK_CELLS = 2**20
 _BLOCK_ROWS = 64
 
 
-class Explainer:
-    """A plan, ready for this device."""
+class CpuExplainer(Explainer):
+    """`Explainer` on the CPU."""
 
-    def __init__(self, backend: CpuBackend, plan: Plan) -> None:
+    def __init__(self, backend: CpuBackend, plan: ShapPlan) -> None:
+        self._backend = backend
         self._plan = plan
 
-    def contributions(
-        self, backend: CpuBackend, places: np.ndarray, width: int, chunk: DenseChunk | SparseChunk
-    ) -> np.ndarray:
-        """float64 [rows][trees a round * width]: column i at `places[i]`, and the mean last."""
+    def contributions(self, places: np.ndarray, width: int, chunk: Chunk) -> np.ndarray:
         plan, splits = self._plan, self._plan.splits
         contributions = np.zeros((chunk.count, len(plan.means), width))
         contributions[:, :, -1] = plan.means
         row_cells = len(splits.features) * (1 + len(plan.means)) + plan.depth * 2 * POINTS
         block_rows = min(max(_BLOCK_CELLS // row_cells, 1), _BLOCK_ROWS, chunk.count)
-        parts = min(backend.parts(chunk.count * len(plan.unknown) * POINTS), chunk.count)
+        parts = min(self._backend.parts(chunk.count * len(plan.unknown) * POINTS), chunk.count)
         reading = rows_of(chunk), block_rows, splits.features, splits.columns, splits.category_sets
-        walking = plan.passes, plan.steps, plan.forks, plan.unknown, plan.depth
-        backend.run(_explain, parts, *reading, *walking, plan.unit, places, contributions)
+        walking = plan.passes, plan.steps, plan.nodes, plan.unknown, plan.depth
+        self._backend.run(_explain, parts, *reading, *walking, plan.unit, places, contributions)
         return contributions.reshape(chunk.count, -1)
 
 
@@ -42,14 +50,14 @@ class Explainer:
 def _explain(
     part: int,
     parts: int,
-    rows: Rows,
+    rows: RawRows,
     block_rows: int,
     features: np.ndarray,
     columns: np.ndarray,
     category_sets: np.ndarray,
     passes: np.ndarray,
     steps: np.ndarray,
-    forks: np.ndarray,
+    nodes: np.ndarray,
     unknown: np.ndarray,
     depth: int,
     unit: float,
@@ -71,29 +79,29 @@ def _explain(
     for first in range(start, stop, block_rows):
         count = min(block_rows, stop - first)
         gather(rows, first, count, features, columns, block)
-        for tour in passes:
+        for traversal in passes:
             for point in range(POINTS):
-                _fill(reach[0, point], tour["weights"][point], count)
-            for step in steps[tour["first_step"] : tour["end_step"]]:
+                _fill(reach[0, point], traversal["weights"][point], count)
+            for step in steps[traversal["first_step"] : traversal["end_step"]]:
                 kind, split = step & 3, step >> STEP_SHIFT
-                fork, chances = forks[split], unknown[tour["unknown_offset"] + split]
-                level, column = fork["depth"], fork["rule"] >> COLUMN_SHIFT
-                if kind == ENTER or kind == TWIG:  # noqa: SIM109 (Numba compiles `in` slowly)
-                    _decide(fork, block[column], category_sets, count, ways, taken[level])
+                node, probabilities = nodes[split], unknown[traversal["unknown_offset"] + split]
+                level, column = node["depth"], node["rule"] >> COLUMN_SHIFT
+                if kind == ENTER or kind == LOWEST_SPLIT:  # noqa: SIM109 (Numba compiles `in` slowly)
+                    _decide(node, block[column], category_sets, count, ways, taken[level])
                     for point in range(POINTS):
-                        _fill(means[level + 1, 0, point], fork["left_value"], count)
-                        _fill(means[level + 1, 1, point], fork["right_value"], count)
+                        _fill(means[level + 1, 0, point], node["left_value"], count)
+                        _fill(means[level + 1, 1, point], node["right_value"], count)
                 if kind <= TURN:
                     sides[level + 1] = kind
-                    _pass_down(fork, kind, chances, taken[level], reach[level], count, reach[level + 1])
+                    _pass_down(node, kind, probabilities, taken[level], reach[level], count, reach[level + 1])
                     continue
                 mean = means[level, sides[level]]
-                _pass_up(fork, chances, taken[level], reach[level], means[level + 1], count, mean, sums)
-                own = totals[tour["output"], column]
+                _pass_up(node, probabilities, taken[level], reach[level], means[level + 1], count, mean, sums)
+                own = totals[traversal["output"], column]
                 for row in range(count):
                     own[row] += np.int64(sums[row])
         _write(totals, unit, places, contributions[first : first + count])
-        forget(rows, first, count, columns, block)
+        clear_entries(rows, first, count, columns, block)
 
 
 @helper
@@ -104,19 +112,19 @@ def _fill(target: np.ndarray, value: float, count: int) -> None:
 
 @helper
 def _decide(
-    fork: np.void,
+    node: np.void,
     values: np.ndarray,
     category_sets: np.ndarray,
     count: int,
     ways: np.ndarray,
     taken: np.ndarray,
 ) -> None:
-    threshold, rule, left_share = fork["threshold"], fork["rule"], fork["left_share"]
-    own = ways[fork["depth"]]
+    threshold, rule, left_share = node["threshold"], node["rule"], node["left_share"]
+    own = ways[node["depth"]]
     for row in range(count):
         own[row] = WENT_LEFT + goes_right(values[row], threshold, rule, category_sets)
-    if fork["earlier_depth"] >= 0:
-        earlier, way = ways[fork["earlier_depth"]], fork["earlier_way"]
+    if node["earlier_depth"] >= 0:
+        earlier, way = ways[node["earlier_depth"]], node["earlier_way"]
         for row in range(count):
             own[row] *= earlier[row] == way
     for row in range(count):
@@ -125,7 +133,7 @@ def _decide(
 
 @helper
 def _pass_down(
-    fork: np.void,
+    node: np.void,
     kind: int,
     unknown: np.ndarray,
     taken: np.ndarray,
@@ -133,17 +141,17 @@ def _pass_down(
     count: int,
     below: np.ndarray,
 ) -> None:
-    left_share = fork["left_share"]
+    left_share = node["left_share"]
     for point in range(POINTS):
-        chance, source, target = unknown[point], reach[point], below[point]
+        probability, source, target = unknown[point], reach[point], below[point]
         for row in range(count):
-            left_chance = taken[row] + chance * (left_share - taken[row])
-            target[row] = source[row] * (left_chance if kind == ENTER else 1 - left_chance)
+            left_probability = taken[row] + probability * (left_share - taken[row])
+            target[row] = source[row] * (left_probability if kind == ENTER else 1 - left_probability)
 
 
 @helper
 def _pass_up(
-    fork: np.void,
+    node: np.void,
     unknown: np.ndarray,
     taken: np.ndarray,
     reach: np.ndarray,
@@ -153,15 +161,15 @@ def _pass_up(
     sums: np.ndarray,
 ) -> None:
     """The split's mean from its children's, and in `sums` what it adds to its feature."""
-    left_share = fork["left_share"]
+    left_share = node["left_share"]
     _fill(sums, 0.0, count)
     for point in range(POINTS):
-        chance, source, target = unknown[point], reach[point], mean[point]
+        probability, source, target = unknown[point], reach[point], mean[point]
         left, right = children[0, point], children[1, point]
         for row in range(count):
             difference = left[row] - right[row]
-            sums[row] += source[row] * (chance * (1 - chance)) * difference
-            target[row] = right[row] + (taken[row] + chance * (left_share - taken[row])) * difference
+            sums[row] += source[row] * (probability * (1 - probability)) * difference
+            target[row] = right[row] + (taken[row] + probability * (left_share - taken[row])) * difference
     for row in range(count):
         sums[row] *= taken[row] - left_share
 
@@ -174,3 +182,10 @@ def _write(totals: np.ndarray, unit: float, places: np.ndarray, contributions: n
             for column in range(len(places)):
                 contributions[row, output, places[column]] = totals[output, column, row] * unit
                 totals[output, column, row] = 0
+
+
+class CpuExplanation(CpuOperations, ExplanationOperations):
+    """`ExplanationOperations` on the CPU."""
+
+    def explainer(self, plan: ShapPlan) -> Explainer:
+        return CpuExplainer(self.backend, plan)

@@ -1,38 +1,42 @@
 """Reading a table's raw values, and deciding a split on one. The twin of `kernels/prediction/forest.cuh`."""
 
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from waveboost.backends.cpu.runtime.compiler import helper
 from waveboost.model.forest import BY_CATEGORY, NAN_GOES_RIGHT, ZERO_IS_MISSING, ZERO_MARGIN
-from waveboost.structs.chunks import DenseChunk, SparseChunk
+from waveboost.structs.chunks import Chunk, SparseChunk
 
-Rows: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, int, int]
-"""Flat values; row starts and features, empty when dense; the strides of a row and of a feature.
 
-One type for both kinds of chunk spares a second compilation.
-"""
+class RawRows(NamedTuple):
+    """A dense or a sparse chunk. One type for both spares a second compilation."""
+
+    values: np.ndarray
+    """Flattened."""
+    row_starts: np.ndarray
+    """Empty for a dense chunk, like `features`."""
+    features: np.ndarray
+    row_stride: int
+    feature_stride: int
+
 
 _DENSE = np.empty(0, np.int64), np.empty(0, np.int32)
 
 
-def rows_of(chunk: DenseChunk | SparseChunk) -> Rows:
+def rows_of(chunk: Chunk) -> RawRows:
     if isinstance(chunk, SparseChunk):
-        return chunk.values, chunk.row_starts, chunk.features, 0, 0
+        return RawRows(chunk.values, chunk.row_starts, chunk.features, 0, 0)
     line = chunk.values.shape[1]
-    return (
-        (chunk.values.ravel(), *_DENSE, 1, line)
-        if chunk.by_column
-        else (chunk.values.ravel(), *_DENSE, line, 1)
-    )
+    strides = (1, line) if chunk.by_column else (line, 1)
+    return RawRows(chunk.values.ravel(), *_DENSE, *strides)
 
 
 @helper
 def gather(
-    rows: Rows, first: int, count: int, features: np.ndarray, columns: np.ndarray, block: np.ndarray
+    rows: RawRows, first: int, count: int, features: np.ndarray, columns: np.ndarray, block: np.ndarray
 ) -> None:
-    """Copy the features that the model reads into `block` [column][row], which `forget` left ready."""
+    """Copy the features that the model reads into `block` [column][row], which `clear_entries` left ready."""
     values, row_starts, entry_features, row_stride, feature_stride = rows
     for row in range(count):
         if len(row_starts):
@@ -46,7 +50,7 @@ def gather(
 
 
 @helper
-def forget(rows: Rows, first: int, count: int, columns: np.ndarray, block: np.ndarray) -> None:
+def clear_entries(rows: RawRows, first: int, count: int, columns: np.ndarray, block: np.ndarray) -> None:
     """Zero the entries of sparse rows again, which costs less than clearing a wide block."""
     _, row_starts, entry_features, _, _ = rows
     for row in range(count if len(row_starts) else 0):

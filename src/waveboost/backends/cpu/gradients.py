@@ -2,36 +2,37 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuOperations
 from waveboost.backends.cpu.math.elementary import (
     ONE32,
     ZERO32,
     at_least,
     at_most,
-    chances32,
     decay32,
     exp,
     expm1,
+    logistic32,
     softplus,
 )
 from waveboost.backends.cpu.runtime.compiler import helper, kernel
-from waveboost.backends.cpu.runtime.loops import formula, in_spans, specialised
-from waveboost.backends.cpu.targets import StoredTargets, Weights, weight_at
+from waveboost.backends.cpu.runtime.loops import in_spans, inlined, specialised
+from waveboost.backends.cpu.targets import Weights, weight_at
+from waveboost.backends.interface.gradients import GradientOperations, GradientWriter
+from waveboost.backends.interface.targets import StoredTargets
 from waveboost.structs.losses import Options
 
-Pair: TypeAlias = tuple[Any, Any]
-Writer: TypeAlias = Callable[[np.ndarray, np.ndarray], None]
+Pair: TypeAlias = tuple[np.float32, np.float32]
 
 _LARGEST = np.finfo(np.float32).max
 _SOFTMAX_BATCH = 256
 
 
 @helper
-def _narrow(gradient: float, hessian: float) -> Pair:
+def _narrow(gradient: float | np.float32, hessian: float | np.float32) -> Pair:
     """A score that has run away gives a huge gradient, not an infinite one."""
     bounded = at_most(at_least(np.float32(gradient), -_LARGEST), _LARGEST)
     return bounded, at_most(np.float32(hessian), _LARGEST)
@@ -42,80 +43,80 @@ def _sign(value: float) -> float:
     return 1.0 if value > 0.0 else -1.0 if value < 0.0 else 0.0
 
 
-@formula
+@inlined
 def l2(score: float, label: float, weight: float, options: Options) -> Pair:
     return _narrow((score - label) * weight, weight)
 
 
-@formula
+@inlined
 def l1(score: float, label: float, weight: float, options: Options) -> Pair:
     return _narrow(_sign(score - label) * weight, weight)
 
 
-@formula
+@inlined
 def huber(score: float, label: float, weight: float, options: Options) -> Pair:
     alpha = options[0]
     return _narrow(at_most(at_least(score - label, -alpha), alpha) * weight, weight)
 
 
-@formula
+@inlined
 def fair(score: float, label: float, weight: float, options: Options) -> Pair:
     error = score - label
     damping = options[0] / (abs(error) + options[0])
     return _narrow(error * damping * weight, damping * damping * weight)
 
 
-@formula
+@inlined
 def quantile(score: float, label: float, weight: float, options: Options) -> Pair:
     alpha = options[0]
     return _narrow((1.0 - alpha if score >= label else -alpha) * weight, weight)
 
 
-@formula
+@inlined
 def mape(score: float, label: float, weight: float, options: Options) -> Pair:
     return _narrow(_sign(score - label) * weight / at_least(abs(label), 1.0), weight)
 
 
-@formula
+@inlined
 def poisson(score: float, label: float, weight: float, options: Options) -> Pair:
-    mean, caution = exp(score), options[0]
-    return _narrow((mean - label) * weight, mean * weight * caution)
+    mean, hessian_factor = exp(score), options[0]
+    return _narrow((mean - label) * weight, mean * weight * hessian_factor)
 
 
-@formula
+@inlined
 def gamma(score: float, label: float, weight: float, options: Options) -> Pair:
     ratio = label * exp(-score)
     return _narrow((1.0 - ratio) * weight, ratio * weight)
 
 
-@formula
+@inlined
 def tweedie(score: float, label: float, weight: float, options: Options) -> Pair:
     lower, upper = 1.0 - options[0], 2.0 - options[0]
     observed, expected = label * exp(lower * score), exp(upper * score)
     return _narrow((expected - observed) * weight, (upper * expected - lower * observed) * weight)
 
 
-@formula
+@inlined
 def binary(score: float, label: float, weight: float, options: Options) -> Pair:
     sigmoid, positive = np.float32(options[0]), label == options[1]
     scale = np.float32(weight) * (np.float32(options[2]) if positive else np.float32(options[3])) * sigmoid
-    yes, no = chances32(np.float32(score) * sigmoid)
+    yes, no = logistic32(np.float32(score) * sigmoid)
     return (-no if positive else yes) * scale, yes * no * sigmoid * scale
 
 
-@formula
+@inlined
 def cross_entropy(score: float, label: float, weight: float, options: Options) -> Pair:
-    yes, no = chances32(np.float32(score))
+    yes, no = logistic32(np.float32(score))
     return _narrow(((1.0 - label) * yes - label * no) * weight, yes * no * weight)
 
 
-@formula
+@inlined
 def cross_entropy_lambda(score: float, label: float, weight: float, options: Options) -> Pair:
     odds, exposure = exp(score), weight * softplus(score)
-    chance = at_least(-expm1(-exposure), 1e-150)
+    probability = at_least(-expm1(-exposure), 1e-150)
     slope = weight * (odds / (1.0 + odds))
-    bend = (exp(-exposure) * odds * weight - chance) / (chance * chance)
-    return _narrow((1.0 - label / chance) * slope, slope / (1.0 + odds) * (1.0 + label * bend))
+    bend = (exp(-exposure) * odds * weight - probability) / (probability * probability)
+    return _narrow((1.0 - label / probability) * slope, slope / (1.0 + odds) * (1.0 + label * bend))
 
 
 @cache
@@ -130,23 +131,6 @@ def _loop(derivatives: Callable[..., Pair]) -> Callable[..., None]:
             pairs[np.uint64(2 * row + 1)] = hessian
 
     return specialised(write, derivatives)
-
-
-def pointwise_writer(backend: CpuBackend, targets: StoredTargets, loss: str, options: Options) -> Writer:
-    """A function that fills one tree's gradients from its scores. `loss` names a formula above."""
-    loop = _loop(globals()[loss])
-
-    def write(scores: np.ndarray, gradients: np.ndarray) -> None:
-        scores, pairs = scores.reshape(-1), gradients.reshape(-1, 2)
-
-        def write_span(span: slice) -> None:
-            loop(
-                scores[span], targets.labels[span], targets.weights_in(span), options, pairs[span].reshape(-1)
-            )
-
-        in_spans(backend, targets.count, write_span)
-
-    return write
 
 
 @kernel
@@ -186,15 +170,36 @@ def _write_softmax(
                 own_pairs[np.uint64(2 * row + 1)] = factor * yes * no * weight
 
 
-def softmax_writer(backend: CpuBackend, targets: StoredTargets, classes: int) -> Writer:
-    """A function that fills the gradients of every class from their scores."""
+class CpuGradients(CpuOperations, GradientOperations):
+    """`GradientOperations` on the CPU."""
 
-    def write(scores: np.ndarray, gradients: np.ndarray) -> None:
-        pairs = gradients.reshape(classes, 2 * targets.count)
+    def pointwise_writer(self, targets: StoredTargets, formula: str, options: Options) -> GradientWriter:
+        loop = _loop(globals()[formula])
 
-        def write_span(span: slice) -> None:
-            _write_softmax(scores, targets.labels, targets.weights, span.start, span.stop, pairs)
+        def write(scores: np.ndarray, gradients: np.ndarray) -> None:
+            scores, pairs = scores.reshape(-1), gradients.reshape(-1, 2)
 
-        in_spans(backend, targets.count, write_span, classes)
+            def write_span(span: slice) -> None:
+                loop(
+                    scores[span],
+                    targets.labels[span],
+                    targets.weights_in(span),
+                    options,
+                    pairs[span].reshape(-1),
+                )
 
-    return write
+            in_spans(self.backend, targets.count, write_span)
+
+        return write
+
+    def softmax_writer(self, targets: StoredTargets, classes: int) -> GradientWriter:
+
+        def write(scores: np.ndarray, gradients: np.ndarray) -> None:
+            pairs = gradients.reshape(classes, 2 * targets.count)
+
+            def write_span(span: slice) -> None:
+                _write_softmax(scores, targets.labels, targets.weights, span.start, span.stop, pairs)
+
+            in_spans(self.backend, targets.count, write_span, classes)
+
+        return write

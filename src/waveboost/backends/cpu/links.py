@@ -5,29 +5,30 @@ from functools import cache
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuOperations
 from waveboost.backends.cpu.math.elementary import at_least, exp, softplus
 from waveboost.backends.cpu.runtime.compiler import kernel
-from waveboost.backends.cpu.runtime.loops import formula, in_spans, specialised
-from waveboost.structs.losses import Link, Output
+from waveboost.backends.cpu.runtime.loops import in_spans, inlined, specialised
+from waveboost.backends.interface.links import LinkOperations
+from waveboost.structs.losses import Link, LinkFunction
 
 
-@formula
+@inlined
 def _signed_square(score: float, sigmoid: float) -> float:
     return score * abs(score)
 
 
-@formula
+@inlined
 def _exponential(score: float, sigmoid: float) -> float:
     return exp(score)
 
 
-@formula
+@inlined
 def _logistic(score: float, sigmoid: float) -> float:
     return 1.0 / (1.0 + exp(-sigmoid * score))
 
 
-@formula
+@inlined
 def _softplus(score: float, sigmoid: float) -> float:
     return softplus(score)
 
@@ -49,7 +50,7 @@ def _loop(link: Callable[[float, float], float]) -> Callable[..., None]:
     return specialised(write, link)
 
 
-def predictions_of(scores: np.ndarray, output: Output) -> np.ndarray:
+def predictions_of(scores: np.ndarray, output: LinkFunction) -> np.ndarray:
     """For a vector of scores, under any link but the softmax."""
     if output.link == Link.IDENTITY:
         return scores
@@ -73,12 +74,18 @@ def _write_softmax(scores: np.ndarray, predictions: np.ndarray) -> None:
             predictions[row, tree] /= total
 
 
-def apply_link(backend: CpuBackend, scores: np.ndarray, output: Output) -> np.ndarray:
-    """New predictions for float64 scores [rows][trees a round]. The link is not the identity."""
-    predictions = np.empty(scores.shape)
-    if output.link == Link.SOFTMAX:
-        in_spans(backend, len(scores), lambda span: _write_softmax(scores[span], predictions[span]), 16)
-    else:
-        loop, source, target = _loop(_FORMULAS[output.link]), scores.reshape(-1), predictions.reshape(-1)
-        in_spans(backend, scores.size, lambda span: loop(source[span], output.sigmoid, target[span]), 2)
-    return predictions
+class CpuLinks(CpuOperations, LinkOperations):
+    """`LinkOperations` on the CPU."""
+
+    def apply_link(self, scores: np.ndarray, output: LinkFunction) -> np.ndarray:
+        predictions = np.empty(scores.shape)
+        if output.link == Link.SOFTMAX:
+            in_spans(
+                self.backend, len(scores), lambda span: _write_softmax(scores[span], predictions[span]), 16
+            )
+        else:
+            loop, source, target = _loop(_FORMULAS[output.link]), scores.reshape(-1), predictions.reshape(-1)
+            in_spans(
+                self.backend, scores.size, lambda span: loop(source[span], output.sigmoid, target[span]), 2
+            )
+        return predictions

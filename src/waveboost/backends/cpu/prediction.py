@@ -6,56 +6,55 @@ so the processor overlaps them; those that reach a leaf drop out of the list.
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.forest import Rows, forget, gather, goes_right, rows_of
+from waveboost.backends.cpu.backend import CpuBackend, CpuOperations
+from waveboost.backends.cpu.forest import RawRows, clear_entries, gather, goes_right, rows_of
 from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
+from waveboost.backends.interface.prediction import ForestEvaluator, PredictionOperations
 from waveboost.model.forest import COLUMN_SHIFT, Forest
-from waveboost.structs.chunks import DenseChunk, SparseChunk
+from waveboost.structs.chunks import Chunk
 
 _BLOCK_CELLS = 2**16
 _STEPS_A_TREE = 10
 _NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 
 
-class Predictor:
-    """A forest, ready for this device."""
+class CpuForestEvaluator(ForestEvaluator):
+    """`ForestEvaluator` on the CPU."""
 
     def __init__(self, backend: CpuBackend, forest: Forest) -> None:
+        self._backend = backend
         splits, self._roots = forest.splits, forest.roots
         self._arrays = forest.nodes, forest.roots, splits.features, splits.columns, splits.category_sets
         self._row_work = forest.roots.size * _STEPS_A_TREE + len(splits.features)
         self._block_rows = min(max(_BLOCK_CELLS // (len(splits.features) + 1), 16), 128)
 
-    def scores(self, backend: CpuBackend, chunk: DenseChunk | SparseChunk, divisor: float) -> np.ndarray:
-        """float64 [rows][trees a round]: the sum of the leaves in the order of the trees, divided."""
+    def scores(self, chunk: Chunk, divisor: float) -> np.ndarray:
         scores = np.empty((chunk.count, self._roots.shape[1]))
-        self._run(backend, chunk, divisor, scores, _NO_LEAVES)
+        self._run(chunk, divisor, scores, _NO_LEAVES)
         return scores
 
-    def leaves(self, backend: CpuBackend, chunk: DenseChunk | SparseChunk) -> np.ndarray:
-        """int32 [rows][trees]."""
+    def leaves(self, chunk: Chunk) -> np.ndarray:
         leaves = np.empty((chunk.count, self._roots.size), np.int32)
-        self._run(backend, chunk, 1.0, _NO_SCORES, leaves)
+        self._run(chunk, 1.0, _NO_SCORES, leaves)
         return leaves
 
     def _run(
         self,
-        backend: CpuBackend,
-        chunk: DenseChunk | SparseChunk,
+        chunk: Chunk,
         divisor: float,
         scores: np.ndarray,
         leaves: np.ndarray,
     ) -> None:
-        parts = min(backend.parts(chunk.count * self._row_work), chunk.count)
+        parts = min(self._backend.parts(chunk.count * self._row_work), chunk.count)
         rows = rows_of(chunk), chunk.count, min(self._block_rows, chunk.count)
-        backend.run(_predict, parts, *rows, *self._arrays, divisor, scores, leaves)
+        self._backend.run(_predict, parts, *rows, *self._arrays, divisor, scores, leaves)
 
 
 @kernel
 def _predict(
     part: int,
     parts: int,
-    rows: Rows,
+    rows: RawRows,
     row_count: int,
     block_rows: int,
     nodes: np.ndarray,
@@ -88,7 +87,7 @@ def _predict(
             for output in range(outputs):
                 scores[first + row, output] = sums[row, output] / divisor
                 sums[row, output] = 0
-        forget(rows, first, count, columns, block)
+        clear_entries(rows, first, count, columns, block)
 
 
 @helper
@@ -118,3 +117,10 @@ def _descend(
             moving[np.uint64(kept)] = row
             kept += nodes[reached[row]]["child"] != 0
         remaining = kept
+
+
+class CpuPrediction(CpuOperations, PredictionOperations):
+    """`PredictionOperations` on the CPU."""
+
+    def evaluator(self, forest: Forest) -> ForestEvaluator:
+        return CpuForestEvaluator(self.backend, forest)

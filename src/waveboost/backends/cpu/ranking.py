@@ -4,17 +4,29 @@ A query lies whole on one rank, so its sums may be floating-point, if both back 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.math.elementary import LOG2_E, ONE32, ZERO32, at_least, chances32, exp, log, log1p
+from waveboost.backends.cpu.backend import CpuBackend, CpuOperations
+from waveboost.backends.cpu.math.elementary import (
+    LOG2_E,
+    ONE32,
+    ZERO32,
+    at_least,
+    exp,
+    log,
+    log1p,
+    logistic32,
+)
 from waveboost.backends.cpu.math.exact import add_exactly
 from waveboost.backends.cpu.math.hashing import uniform
 from waveboost.backends.cpu.runtime.compiler import helper, kernel
 from waveboost.backends.cpu.runtime.loops import in_spans
-from waveboost.backends.cpu.targets import StoredTargets, Weights, weight_at
+from waveboost.backends.cpu.targets import Weights, weight_at
+from waveboost.backends.interface.gradients import GradientWriter
+from waveboost.backends.interface.metrics import MetricSum
+from waveboost.backends.interface.ranking import Queries, RankingOperations, SeededGradientWriter
+from waveboost.backends.interface.targets import StoredTargets
 from waveboost.structs.losses import SUM_WIDTH
 
 _LANES = 32
@@ -93,11 +105,13 @@ def _write_average_precisions(
 
 
 @helper
-def _pair(lead: Any, gap: Any, discount_gap: Any, sigmoid: Any, damped: bool) -> tuple[Any, Any]:
+def _pair(
+    lead: np.float32, gap: np.float32, discount_gap: np.float32, sigmoid: np.float32, damped: bool
+) -> tuple[np.float32, np.float32]:
     """The gradient and hessian that a row gets from one other, given its lead in score and in gain."""
     damping = ONE32 / (np.float32(0.01) + abs(lead) if damped else ONE32)
     stake = abs(gap) * abs(discount_gap) * damping
-    right, wrong = chances32((lead if gap > ZERO32 else -lead) * sigmoid)
+    right, wrong = logistic32((lead if gap > ZERO32 else -lead) * sigmoid)
     pull = stake * wrong
     return (-pull if gap > ZERO32 else pull), pull * right
 
@@ -172,7 +186,7 @@ def _write_xendcg(
     pairs: np.ndarray,
 ) -> None:
     work, lanes = np.empty((3, longest)), np.empty(_LANES)
-    chance, term, gradient = work[0], work[1], work[2]
+    probability, term, gradient = work[0], work[1], work[2]
     for query in range(len(starts) - 1):
         start, size, top = starts[query], starts[query + 1] - starts[query], -np.inf
         own = scores[start:]
@@ -180,27 +194,27 @@ def _write_xendcg(
             top = at_least(top, own[row])
             term[row] = gains[int(labels[start + row])] - uniform(key, first_row + start + row)
         for row in range(size):
-            chance[row] = exp(own[row] - top)
-        chance_total, gain_total = _lane_sum(chance, size, lanes), _lane_sum(term, size, lanes)
+            probability[row] = exp(own[row] - top)
+        probability_total, gain_total = _lane_sum(probability, size, lanes), _lane_sum(term, size, lanes)
         for row in range(size):
-            chance[row] /= chance_total
-            gradient[row] = chance[row] - term[row] / gain_total
-            term[row] = gradient[row] / at_least(1.0 - chance[row], 1e-15)
+            probability[row] /= probability_total
+            gradient[row] = probability[row] - term[row] / gain_total
+            term[row] = gradient[row] / at_least(1.0 - probability[row], 1e-15)
         # Two more terms of the series for the inverse of the hessian.
         for _ in range(2):
             total = _lane_sum(term, size, lanes)
             for row in range(size):
-                correction = chance[row] * (total - term[row])
+                correction = probability[row] * (total - term[row])
                 gradient[row] += correction
-                term[row] = correction / at_least(1.0 - chance[row], 1e-15)
+                term[row] = correction / at_least(1.0 - probability[row], 1e-15)
         for row in range(size):
             weight = weight_at(weights, start + row)
             pairs[start + row, 0] = gradient[row] * weight
-            pairs[start + row, 1] = chance[row] * (1.0 - chance[row]) * weight
+            pairs[start + row, 1] = probability[row] * (1.0 - probability[row]) * weight
 
 
-class Queries:
-    """One rank's queries. `starts` ends with the number of rows, and `gains` has an entry for each label."""
+class CpuQueries(Queries):
+    """`Queries` on the CPU."""
 
     def __init__(
         self, backend: CpuBackend, targets: StoredTargets, starts: np.ndarray, gains: np.ndarray
@@ -246,8 +260,7 @@ class Queries:
         self._sort(values)
         return self._by_cutoff(_write_dcg, cutoffs, self._gains, self._discounts)
 
-    def lambdarank_writer(self, truncation: int, sigmoid: float, normalise: bool) -> Callable[..., None]:
-        """A function of (scores, gradients)."""
+    def lambdarank_writer(self, truncation: int, sigmoid: float, normalise: bool) -> GradientWriter:
         ideals = self._dcg(self._targets.labels, [truncation])[0]
         tables = (self._targets.labels, self._targets.weights, self._gains, self._discounts)
 
@@ -261,8 +274,7 @@ class Queries:
 
         return write
 
-    def xendcg_writer(self, first_row: int) -> Callable[..., None]:
-        """A function of (scores, gradients, the key of the round's draws)."""
+    def xendcg_writer(self, first_row: int) -> SeededGradientWriter:
         tables = (self._targets.labels, self._targets.weights, self._gains, len(self._discounts))
 
         def write(scores: np.ndarray, gradients: np.ndarray, key: int) -> None:
@@ -273,8 +285,7 @@ class Queries:
 
         return write
 
-    def ndcg_summer(self, cutoffs: Sequence[int], weights: np.ndarray) -> Callable[..., np.ndarray]:
-        """A function from scores to an exact sum over the queries for each cutoff, on the host."""
+    def ndcg_sum(self, cutoffs: Sequence[int], weights: np.ndarray) -> MetricSum:
         ideals = self._dcg(self._targets.labels, cutoffs)
 
         def total(scores: np.ndarray) -> np.ndarray:
@@ -283,8 +294,7 @@ class Queries:
 
         return total
 
-    def map_summer(self, cutoffs: Sequence[int], weights: np.ndarray) -> Callable[..., np.ndarray]:
-        """Like `ndcg_summer`, for average precisions."""
+    def map_sum(self, cutoffs: Sequence[int], weights: np.ndarray) -> MetricSum:
 
         def total(scores: np.ndarray) -> np.ndarray:
             self._sort(scores[0])
@@ -298,3 +308,10 @@ def _sum_rows(terms: np.ndarray) -> np.ndarray:
     for own, total in zip(terms, totals, strict=True):
         add_exactly(own, total)
     return totals
+
+
+class CpuRanking(CpuOperations, RankingOperations):
+    """`RankingOperations` on the CPU."""
+
+    def queries(self, targets: StoredTargets, starts: np.ndarray, gains: np.ndarray) -> Queries:
+        return CpuQueries(self.backend, targets, starts, gains)

@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuOperations
 from waveboost.backends.cpu.math.hashing import uniform
 from waveboost.backends.cpu.runtime.compiler import kernel
 from waveboost.backends.cpu.runtime.loops import in_spans
-from waveboost.backends.cpu.targets import StoredTargets
-
-
-def prepare(backend: CpuBackend) -> None:
-    """Make the operations ready, so that no round has to."""
+from waveboost.backends.interface.sampling import SamplingOperations
+from waveboost.backends.interface.targets import StoredTargets
 
 
 @kernel
@@ -20,23 +17,6 @@ def _draw_rows(
     for row in range(len(bag)):
         fraction = negative if len(labels) and labels[row] <= 0.0 else positive
         bag[row] = uniform(key, first_row + row) < fraction
-
-
-def draw_rows(
-    backend: CpuBackend,
-    key: int,
-    first_row: int,
-    targets: StoredTargets | None,
-    fractions: tuple[float, float],
-    bag: np.ndarray,
-) -> None:
-    """The fractions are for labels 0 and 1. Without targets the second serves every row."""
-    labels = np.empty(0) if targets is None else targets.labels
-
-    def draw(span: slice) -> None:
-        _draw_rows(np.uint64(key), first_row + span.start, labels[span], *fractions, bag[span])
-
-    in_spans(backend, len(bag), draw, 2)
 
 
 @kernel
@@ -49,13 +29,6 @@ def _draw_queries(
             bag[row] = drawn
 
 
-def draw_queries(
-    backend: CpuBackend, key: int, first_row: int, starts: np.ndarray, fraction: float, bag: np.ndarray
-) -> None:
-    """A query shares the fate of its first row."""
-    _draw_queries(np.uint64(key), first_row, starts, fraction, bag)
-
-
 @kernel
 def _write_importances(
     gradients: np.ndarray, start: int, first_row: int, row_bits: int, keys: np.ndarray
@@ -66,17 +39,6 @@ def _write_importances(
             importance += abs(gradients[tree, row, 0] * gradients[tree, row, 1])
         bits = np.int64(np.float32(importance).view(np.int32) & 0x7FFFFFFF)
         keys[offset] = bits << row_bits | ((1 << row_bits) - 1 - (first_row + row))
-
-
-def write_importances(
-    backend: CpuBackend, gradients: np.ndarray, first_row: int, row_bits: int, keys: np.ndarray
-) -> None:
-    """Distinct keys of 31 + `row_bits` bits, which rise with |gradient * hessian| and fall with the row."""
-
-    def write(span: slice) -> None:
-        _write_importances(gradients, span.start, first_row, row_bits, keys[span])
-
-    in_spans(backend, len(keys), write, len(gradients))
 
 
 @kernel
@@ -101,30 +63,64 @@ def _draw_one_side(
                 gradients[tree, row, 1] *= factor
 
 
-def draw_one_side(
-    backend: CpuBackend,
-    key: int,
-    first_row: int,
-    keys: np.ndarray,
-    search: np.ndarray,
-    fraction: float,
-    gradients: np.ndarray,
-    bag: np.ndarray,
-) -> None:
-    """Keep the keys from the one that `search` found upward. Draw from the rest, and scale those up."""
-    threshold, factor = search.view(np.uint64)[0, 0], np.float32(1 / fraction)
+class CpuSampling(CpuOperations, SamplingOperations):
+    """`SamplingOperations` on the CPU."""
 
-    def draw(span: slice) -> None:
-        _draw_one_side(
-            np.uint64(key),
-            first_row,
-            keys[span],
-            threshold,
-            fraction,
-            factor,
-            span.start,
-            gradients,
-            bag[span],
-        )
+    def prepare(self) -> None:
+        """Make the operations ready, so that no round has to."""
 
-    in_spans(backend, len(bag), draw, 4)
+    def draw_rows(
+        self,
+        key: int,
+        first_row: int,
+        targets: StoredTargets | None,
+        fractions: tuple[float, float],
+        bag: np.ndarray,
+    ) -> None:
+        labels = np.empty(0) if targets is None else targets.labels
+
+        def draw(span: slice) -> None:
+            _draw_rows(np.uint64(key), first_row + span.start, labels[span], *fractions, bag[span])
+
+        in_spans(self.backend, len(bag), draw, 2)
+
+    def draw_queries(
+        self, key: int, first_row: int, starts: np.ndarray, fraction: float, bag: np.ndarray
+    ) -> None:
+        _draw_queries(np.uint64(key), first_row, starts, fraction, bag)
+
+    def write_importances(
+        self, gradients: np.ndarray, first_row: int, row_bits: int, keys: np.ndarray
+    ) -> None:
+
+        def write(span: slice) -> None:
+            _write_importances(gradients, span.start, first_row, row_bits, keys[span])
+
+        in_spans(self.backend, len(keys), write, len(gradients))
+
+    def draw_one_side(
+        self,
+        key: int,
+        first_row: int,
+        keys: np.ndarray,
+        search: np.ndarray,
+        fraction: float,
+        gradients: np.ndarray,
+        bag: np.ndarray,
+    ) -> None:
+        threshold, factor = search.view(np.uint64)[0, 0], np.float32(1 / fraction)
+
+        def draw(span: slice) -> None:
+            _draw_one_side(
+                np.uint64(key),
+                first_row,
+                keys[span],
+                threshold,
+                fraction,
+                factor,
+                span.start,
+                gradients,
+                bag[span],
+            )
+
+        in_spans(self.backend, len(bag), draw, 4)

@@ -2,32 +2,37 @@
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuBackend, CpuOperations
 from waveboost.backends.cpu.runtime.compiler import share
-from waveboost.backends.cpu.runtime.intrinsics import this_call
-from waveboost.backends.cpu.runtime.spinning_pool import EVERY_PART, run_parts, team_kernel
-from waveboost.backends.cpu.tree.routes import BLOCK_ROWS, Table, copy_rows, divide, new_scratch, table_of
-from waveboost.backends.interface.growth import GrownTree, Update
+from waveboost.backends.cpu.runtime.spinning_pool import ParallelKernel
+from waveboost.backends.cpu.tree.routes import (
+    BLOCK_ROWS,
+    BinnedTable,
+    copy_rows,
+    divide,
+    new_scratch,
+    table_of,
+)
+from waveboost.backends.interface.growth_records import GrownTree, Update
+from waveboost.backends.interface.scoring import ScoringOperations, TreeAdder
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
 
-@team_kernel
+@ParallelKernel
 def _find_leaves(
     part: int,
     parts: int,
-    board: np.ndarray,
-    table: Table,
+    control: np.ndarray,
+    table: BinnedTable,
     splits: np.ndarray,
     sets: np.ndarray,
     order: np.ndarray,
-    places: np.ndarray,
+    leaves: np.ndarray,
     scratch: np.ndarray,
     stacks: np.ndarray,
 ) -> None:
     """Blocks of rows go down the tree together. The stack holds each waiting node and where its rows end."""
-    if part == EVERY_PART:
-        return run_parts(board, parts, this_call())
     first, last = share(len(order), part, parts)
     sides, stack = scratch[part], stacks[part]
     for block in range(first, last, BLOCK_ROWS):
@@ -37,7 +42,7 @@ def _find_leaves(
             at, end = stack[size - 1, 0], stack[size - 1, 1]
             if at < 0:
                 for row in rows[begin:end]:
-                    places[row] = at
+                    leaves[row] = at
                 begin, size = end, size - 1
                 continue
             left = divide(table, splits[at], sets[at], rows[begin:end], sides)
@@ -46,68 +51,82 @@ def _find_leaves(
             stack[size - 1, 0] = splits[at].right if begin + left < end else splits[at].left
             if 0 < left < end - begin:
                 stack[size, 0], stack[size, 1], size = splits[at].left, begin + left, size + 1
-    return None
 
 
-@team_kernel
+@ParallelKernel
 def _add_values(
     part: int,
     parts: int,
-    board: np.ndarray,
-    places: np.ndarray,
+    control: np.ndarray,
+    leaves: np.ndarray,
     values: np.ndarray,
     scores: np.ndarray,
     keep: float,
     offset: float,
     factor: float,
 ) -> None:
-    if part == EVERY_PART:
-        return run_parts(board, parts, this_call())
     begin, end = share(len(scores), part, parts)
     for row in range(np.uint64(begin), np.uint64(end)):
-        leaf = np.uint32(places[row] ^ places[row] >> 31)
+        leaf = np.uint32(leaves[row] ^ leaves[row] >> 31)
         scores[row] = (scores[row] * keep + offset) + values[leaf] * factor
-    return None
 
 
 def add_values(
-    backend: CpuBackend, places: np.ndarray, values: np.ndarray, scores: Array, update: Update
+    backend: CpuBackend, leaves: np.ndarray, values: np.ndarray, scores: Array, update: Update
 ) -> None:
-    """`places` has each row's leaf or ~leaf."""
+    """Apply `update` to the scores. `leaves` has each row's leaf or ~leaf."""
     parts = backend.parts(len(scores), 20_000)
-    backend.team.run(_add_values, parts, places, values, scores, *map(float, update))
+    backend.pool.run(
+        _add_values,
+        parts,
+        leaves,
+        values,
+        scores,
+        float(update.keep),
+        float(update.offset),
+        float(update.factor),
+    )
 
 
 class LeafFinder:
-    def __init__(self, backend: CpuBackend, table: Table) -> None:
+    """Finds the leaves of binned rows in a finished tree."""
+
+    def __init__(self, backend: CpuBackend, table: BinnedTable) -> None:
         self._backend = backend
         self._table = table
         self._scratch = new_scratch(backend.threads), np.empty((backend.threads, BLOCK_ROWS, 2), np.int32)
 
-    def find(self, splits: np.ndarray, sets: np.ndarray, order: np.ndarray, places: np.ndarray) -> None:
-        """Write ~leaf in `places` for the rows in `order`, which it shuffles within blocks."""
+    def find(self, splits: np.ndarray, sets: np.ndarray, order: np.ndarray, leaves: np.ndarray) -> None:
+        """Write ~leaf in `leaves` for the rows in `order`, which it shuffles within blocks."""
         if not len(splits):  # As for the start score, which should not have to wait for a compiler.
-            places[order] = ~0
+            leaves[order] = ~0
             return
-        arguments = self._table, splits, sets, order, places, *self._scratch
-        self._backend.team.run(_find_leaves, self._backend.parts(len(order), 2000), *arguments)
+        arguments = self._table, splits, sets, order, leaves, *self._scratch
+        self._backend.pool.run(_find_leaves, self._backend.parts(len(order), 2000), *arguments)
 
 
-class TreeAdder:
+class CpuTreeAdder(TreeAdder):
+    """`TreeAdder` on the CPU."""
+
     def __init__(self, backend: CpuBackend, rows: BinnedRows, features: np.ndarray) -> None:
         self._backend = backend
         self._finder = LeafFinder(backend, table_of(rows, features))
-        self._order, self._places = np.arange(rows.count, dtype=np.uint32), np.empty(rows.count, np.int32)
+        self._order, self._leaves = np.arange(rows.count, dtype=np.uint32), np.empty(rows.count, np.int32)
 
     def reserve(self, tree_bytes: int) -> None:
         """Trees are read where they lie, so they need no room."""
 
     def add(self, tree: GrownTree, scores: Array, update: Update) -> None:
-        self._finder.find(tree.splits, tree.sets, self._order, self._places)
-        add_values(self._backend, self._places, tree.values, scores, update)
+        self._finder.find(tree.splits, tree.sets, self._order, self._leaves)
+        add_values(self._backend, self._leaves, tree.values, scores, update)
 
 
-def interleave(backend: CpuBackend, gradients: Array, hessians: Array, pairs: Array) -> None:
-    """Store a custom objective's arrays as the grower's pairs."""
-    with np.errstate(over="ignore"):  # The grower reports what is not finite.
-        pairs[..., 0], pairs[..., 1] = gradients, hessians
+class CpuScoring(CpuOperations, ScoringOperations):
+    """`ScoringOperations` on the CPU."""
+
+    def tree_adder(self, rows: BinnedRows, features: np.ndarray) -> TreeAdder:
+        return CpuTreeAdder(self.backend, rows, features)
+
+    def interleave(self, gradients: Array, hessians: Array, pairs: Array) -> None:
+        with np.errstate(over="ignore"):  # The grower reports what is not finite.
+            pairs[..., 0], pairs[..., 1] = gradients, hessians

@@ -1,24 +1,16 @@
-"""The steps of a radix select among uint64 keys, for many groups of rows at once.
-
-A search is int64 [groups][the key's digits so far, the weight still to pass, the group's whole weight].
-`groups` is each row's group, negative for none; None puts every row in group 0. `units` is each row's
-integer weight; None gives each 1.
-"""
+"""The steps of a radix select. Twin of kernels/sampling/selection.cu."""
 
 import numpy as np
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuOperations
 from waveboost.backends.cpu.math.elementary import from_ordered, ordered
 from waveboost.backends.cpu.runtime.compiler import helper, kernel
 from waveboost.backends.cpu.runtime.loops import in_spans
-from waveboost.backends.cpu.targets import StoredTargets
+from waveboost.backends.interface.selection import SelectionOperations
+from waveboost.backends.interface.targets import StoredTargets
 
 _SIGN = np.iinfo(np.int64).min
 _NO_GROUPS, _NO_UNITS, _NO_SCORES = np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0)
-
-
-def prepare(backend: CpuBackend) -> None:
-    """Make the operations ready, so that no round has to."""
 
 
 def _part(array: np.ndarray | None, span: slice, absent: np.ndarray) -> np.ndarray:
@@ -29,17 +21,6 @@ def _part(array: np.ndarray | None, span: slice, absent: np.ndarray) -> np.ndarr
 def _write_residuals(labels: np.ndarray, scores: np.ndarray, keys: np.ndarray) -> None:
     for row in range(len(keys)):
         keys[row] = ordered(labels[row] - (scores[row] if len(scores) else 0.0)) ^ _SIGN
-
-
-def write_residuals(
-    backend: CpuBackend, targets: StoredTargets, scores: np.ndarray | None, keys: np.ndarray
-) -> None:
-    """Keys that sort as label minus score does."""
-
-    def write(span: slice) -> None:
-        _write_residuals(targets.labels[span], _part(scores, span, _NO_SCORES), keys[span])
-
-    in_spans(backend, len(keys), write)
 
 
 @kernel
@@ -59,28 +40,6 @@ def _count_digits(
             digit = (keys[row] ^ np.uint64(search[group, 0])) >> np.uint64(shift)
             if digit < digits:
                 counts[group, digit] += units[row] if len(units) else 1
-
-
-def count_digits(
-    backend: CpuBackend,
-    keys: np.ndarray,
-    groups: np.ndarray | None,
-    units: np.ndarray | None,
-    search: np.ndarray,
-    shift: int,
-    counts: np.ndarray,
-) -> None:
-    """Add to `counts` [groups][digits] the weight of the keys that start like their group's search."""
-
-    def count(span: slice) -> np.ndarray:
-        own = np.zeros_like(counts)
-        _count_digits(
-            keys[span], _part(groups, span, _NO_GROUPS), _part(units, span, _NO_UNITS), search, shift, own
-        )
-        return own
-
-    for own in in_spans(backend, len(keys), count):
-        counts += own
 
 
 @helper
@@ -106,22 +65,6 @@ def _choose_digits(
             counts[group, digit] = 0
 
 
-def choose_digits(
-    backend: CpuBackend,
-    counts: np.ndarray,
-    shift: int,
-    first: bool,
-    alpha: float,
-    offset: int,
-    search: np.ndarray,
-) -> None:
-    """Extend each search by a digit, and clear the counts.
-
-    The goal is the first key whose running weight exceeds alpha * (total - offset) + offset, or the last.
-    """
-    _choose_digits(counts, shift, first, alpha, offset, search)
-
-
 @kernel
 def _find_neighbours(
     keys: np.ndarray, groups: np.ndarray, units: np.ndarray, search: np.ndarray, neighbours: np.ndarray
@@ -135,26 +78,6 @@ def _find_neighbours(
             neighbours[group, 0] = max(neighbours[group, 0], key if key < found else _SIGN)
             if key == found:
                 neighbours[group, 1] = max(neighbours[group, 1], weight)
-
-
-def find_neighbours(
-    backend: CpuBackend,
-    keys: np.ndarray,
-    groups: np.ndarray | None,
-    units: np.ndarray | None,
-    search: np.ndarray,
-    neighbours: np.ndarray,
-) -> None:
-    """Raise `neighbours` [groups][2] to the highest signed key below the one found, and its heaviest row."""
-
-    def find(span: slice) -> np.ndarray:
-        own = neighbours.copy()
-        _find_neighbours(
-            keys[span], _part(groups, span, _NO_GROUPS), _part(units, span, _NO_UNITS), search, own
-        )
-        return own
-
-    np.max(in_spans(backend, len(keys), find), axis=0, out=neighbours)
 
 
 @kernel
@@ -175,17 +98,75 @@ def _write_quantiles(
         values[group] = value
 
 
-def write_quantiles(
-    backend: CpuBackend,
-    search: np.ndarray,
-    neighbours: np.ndarray,
-    alpha: float,
-    offset: int,
-    unit: float,
-    values: np.ndarray,
-) -> None:
-    """LightGBM's quantile of each group that has weight. `unit` is the integer weight that stands for 1.
+class CpuSelection(CpuOperations, SelectionOperations):
+    """`SelectionOperations` on the CPU."""
 
-    Offset 1 is its rule without weights, and offset 0 its rule with them.
-    """
-    _write_quantiles(search, neighbours, alpha, offset, unit, values)
+    def prepare(self) -> None:
+        """Make the operations ready, so that no round has to."""
+
+    def write_residuals(self, targets: StoredTargets, scores: np.ndarray | None, keys: np.ndarray) -> None:
+
+        def write(span: slice) -> None:
+            _write_residuals(targets.labels[span], _part(scores, span, _NO_SCORES), keys[span])
+
+        in_spans(self.backend, len(keys), write)
+
+    def count_digits(
+        self,
+        keys: np.ndarray,
+        groups: np.ndarray | None,
+        units: np.ndarray | None,
+        search: np.ndarray,
+        shift: int,
+        counts: np.ndarray,
+    ) -> None:
+
+        def count(span: slice) -> np.ndarray:
+            own = np.zeros_like(counts)
+            _count_digits(
+                keys[span], _part(groups, span, _NO_GROUPS), _part(units, span, _NO_UNITS), search, shift, own
+            )
+            return own
+
+        for own in in_spans(self.backend, len(keys), count):
+            counts += own
+
+    def choose_digits(
+        self,
+        counts: np.ndarray,
+        shift: int,
+        first: bool,
+        alpha: float,
+        offset: int,
+        search: np.ndarray,
+    ) -> None:
+        _choose_digits(counts, shift, first, alpha, offset, search)
+
+    def find_neighbours(
+        self,
+        keys: np.ndarray,
+        groups: np.ndarray | None,
+        units: np.ndarray | None,
+        search: np.ndarray,
+        neighbours: np.ndarray,
+    ) -> None:
+
+        def find(span: slice) -> np.ndarray:
+            own = neighbours.copy()
+            _find_neighbours(
+                keys[span], _part(groups, span, _NO_GROUPS), _part(units, span, _NO_UNITS), search, own
+            )
+            return own
+
+        np.max(in_spans(self.backend, len(keys), find), axis=0, out=neighbours)
+
+    def write_quantiles(
+        self,
+        search: np.ndarray,
+        neighbours: np.ndarray,
+        alpha: float,
+        offset: int,
+        unit: float,
+        values: np.ndarray,
+    ) -> None:
+        _write_quantiles(search, neighbours, alpha, offset, unit, values)

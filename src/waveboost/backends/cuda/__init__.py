@@ -1,1 +1,1 @@
-"""Operations compiled by NVRTC. Each module has a twin in `backends.cpu`."""
+"""The GPU back end, compiled by NVRTC. It implements the protocols of `backends.interface`."""

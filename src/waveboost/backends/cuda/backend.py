@@ -1,4 +1,4 @@
-"""One GPU: its memory, its stream and its kernels. The only module of the back end that drives CuPy."""
+"""One GPU: its memory, its stream and its kernels, all through CuPy."""
 
 import threading
 import traceback
@@ -11,10 +11,26 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from waveboost.backends.cuda.runtime import compiler, early_launch, graph_loop
+from waveboost.backends.cuda.runtime.handles import Event, KernelArgument
 from waveboost.backends.cuda.runtime.memory_pool import Pool
-from waveboost.backends.interface.backend import Backend, Steps
-from waveboost.backends.memory_errors import in_words, shortage
-from waveboost.structs.arrays import Array, Shape
+from waveboost.backends.interface.backend import Backend
+from waveboost.backends.interface.binning import BinningOperations
+from waveboost.backends.interface.curves import CurveOperations
+from waveboost.backends.interface.edges import EdgeOperations
+from waveboost.backends.interface.explanation import ExplanationOperations
+from waveboost.backends.interface.gradients import GradientOperations
+from waveboost.backends.interface.growth import GrowthOperations, Steps
+from waveboost.backends.interface.links import LinkOperations
+from waveboost.backends.interface.metrics import MetricOperations
+from waveboost.backends.interface.prediction import PredictionOperations
+from waveboost.backends.interface.ranking import RankingOperations
+from waveboost.backends.interface.sampling import SamplingOperations
+from waveboost.backends.interface.scoring import ScoringOperations
+from waveboost.backends.interface.selection import SelectionOperations
+from waveboost.backends.interface.staging import StagingOperations
+from waveboost.backends.interface.targets import TargetOperations
+from waveboost.backends.memory_errors import format_bytes, out_of_memory_error
+from waveboost.structs.arrays import Array, Shape, as_cupy
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
 _OUT_OF_MEMORY = 2
@@ -26,7 +42,7 @@ _loading = threading.Lock()
 
 
 class GpuMemoryError(MemoryError):
-    """It becomes a `DeviceError` on leaving the back end, unless the caller has better advice."""
+    """A failed allocation. Leaving the back end turns it into a `DeviceError`."""
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
@@ -42,11 +58,11 @@ def _allocate(size: int) -> Any:
         if not _is_out_of_memory(error):
             raise
     free = cupy.cuda.runtime.memGetInfo()[0]
-    raise GpuMemoryError(f"another {in_words(size)} is needed, and {in_words(free)} is free")
+    raise GpuMemoryError(f"another {format_bytes(size)} is needed, and {format_bytes(free)} is free")
 
 
 def _forget_locals(error: BaseException) -> None:
-    """A traceback keeps its frames' arrays alive, and a notebook keeps the last traceback."""
+    """Clear our frames in a traceback, which would keep their arrays alive as long as a notebook keeps it."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_globals.get("__name__", "").startswith("waveboost."):
             with suppress(RuntimeError):  # It is still running.
@@ -54,21 +70,23 @@ def _forget_locals(error: BaseException) -> None:
 
 
 def _forget_frames(error: BaseException) -> None:
-    """Even a cleared frame keeps what its function closes over."""
+    """Cut a traceback, since even a cleared frame keeps what its function closes over."""
     entry = error.__traceback__
     while entry is not None:
         entry.tb_next, entry = None, entry.tb_next
 
 
 class CudaBackend(Backend):
+    """One GPU, with a stream and a memory pool of its own. Its operations only queue work."""
+
     name = "cuda"
-    cell_alignment = 4  # The 32 bytes that an atomic moves.
+    gpu: int
 
     def __init__(self, device: int) -> None:
         import cupy
 
         self.xp = cupy
-        self.device = device
+        self.gpu = device
         with cupy.cuda.Device(device) as card:
             self.architecture = int(card.compute_capability)
             self.multiprocessors: int = card.attributes["MultiProcessorCount"]
@@ -82,41 +100,41 @@ class CudaBackend(Backend):
         # A pool of its own, so that a finished fit can give back exactly what it took.
         self.pool = Pool(_allocate)
         self.memory_name = f"memory on GPU {device}"
-        self.waiter: Callable[[Any], None] = lambda event: event.synchronize()
+        self.waiter: Callable[[Event], None] = lambda event: event.synchronize()
         """Waits for an event. A collective puts in one that also watches the other ranks."""
         self._contexts: list[ExitStack] = []
 
     def __enter__(self) -> Self:
         context = ExitStack()
-        context.enter_context(self.xp.cuda.Device(self.device))
+        context.enter_context(self.xp.cuda.Device(self.gpu))
         context.enter_context(self.stream)
         context.enter_context(self.xp.cuda.using_allocator(self._pointer))
         self._contexts.append(context)
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._contexts.pop().close()
         self._leave_with(exception[1])
 
-    def _leave_with(self, error: BaseException | None) -> None:
-        if error is None:
+    def _leave_with(self, error: object) -> None:
+        if not isinstance(error, BaseException):
             return
         _forget_locals(error)
         if isinstance(error, GpuMemoryError) or _is_out_of_memory(error):
             _forget_frames(error)
-            raise shortage(self, str(error)) from None
+            raise out_of_memory_error(self, str(error)) from None
 
     def _pointer(self, size: int) -> Any:
         cuda = self.xp.cuda
-        if size == 0 or cuda.runtime.getDevice() != self.device:  # The user's table may be on another GPU.
+        if size == 0 or cuda.runtime.getDevice() != self.gpu:  # The user's table may be on another GPU.
             return cuda.MemoryPointer(cuda.Memory(size), 0)
         lease = self.pool.lease(size)
-        return cuda.MemoryPointer(cuda.UnownedMemory(lease.block.ptr, size, lease, self.device), 0)
+        return cuda.MemoryPointer(cuda.UnownedMemory(lease.block.ptr, size, lease, self.gpu), 0)
 
     def load(self, *files: str) -> None:
         """Make the kernels of these `.cu` files ready, compiling side by side those that need it."""
         with _loading:
-            missing = [file for file in files if (self.device, file) not in _loaded]
+            missing = [file for file in files if (self.gpu, file) not in _loaded]
             with futures.ThreadPoolExecutor() as pool:
                 cubins = list(pool.map(lambda file: compiler.cached_cubin(file, self.architecture), missing))
             for file, cubin in zip(missing, cubins, strict=True):
@@ -125,7 +143,7 @@ class CudaBackend(Backend):
                 kernels = {name: module.get_function(name) for name in compiler.kernel_names(file)}
                 for kernel in kernels.values():
                     self._allow_all_shared_memory(kernel)
-                _loaded[self.device, file] = kernels
+                _loaded[self.gpu, file] = kernels
 
     def _allow_all_shared_memory(self, kernel: Any) -> None:
         driver = self.xp.cuda.driver
@@ -140,20 +158,18 @@ class CudaBackend(Backend):
         name: str,
         grid: Shape,
         threads: int,
-        *arguments: Any,
+        *arguments: KernelArgument,
         shared: int = 0,
         early: bool = False,
     ) -> None:
         """Queue a kernel.
 
-        An argument is a device array, None for a null pointer, a NumPy scalar of the parameter's exact
-        type, or a one-element NumPy record array for a struct. An `early` kernel may start before the one
-        ahead of it ends, and must call `await_inputs`.
+        An `early` kernel may start before the one ahead of it ends, and must call `await_inputs`.
         """
-        if (self.device, file) not in _loaded:
+        if (self.gpu, file) not in _loaded:
             self.load(file)
         blocks = grid if isinstance(grid, tuple) else (grid,)
-        kernel = _loaded[self.device, file][name]
+        kernel = _loaded[self.gpu, file][name]
         if early and self._launches_early:
             early_launch.launch(kernel.ptr, blocks, threads, arguments, shared, self.stream.ptr)
             return
@@ -167,7 +183,7 @@ class CudaBackend(Backend):
 
     def address(self, array: Array | None) -> int:
         """The pointer to put in a struct."""
-        return 0 if array is None else int(array.data.ptr)
+        return 0 if array is None else int(as_cupy(array).data.ptr)
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         return self.xp.empty(shape, dtype)
@@ -181,25 +197,25 @@ class CudaBackend(Backend):
 
     def clear(self, array: Array) -> None:
         if array.nbytes:
-            array.data.memset_async(0, array.nbytes, self.stream)
+            as_cupy(array).data.memset_async(0, array.nbytes, self.stream)
 
     def write(self, target: Array, host: np.ndarray) -> None:
         """Pageable memory may change once this returns; pinned memory only after a later event."""
         host = np.ascontiguousarray(host)
         assert host.nbytes == target.nbytes
         if host.nbytes:
-            self._transfer(target.data.ptr, host.ctypes.data, host.nbytes)
+            self._transfer(self.address(target), host.ctypes.data, host.nbytes)
 
     def copy(self, target: Array, source: Array) -> None:
         assert source.nbytes == target.nbytes
         if source.nbytes:
-            target.data.copy_from_device_async(source.data, source.nbytes, self.stream)
+            as_cupy(target).data.copy_from_device_async(source.data, source.nbytes, self.stream)
 
     def read(self, host: np.ndarray, source: Array) -> None:
         """Queue a copy into pinned memory."""
         assert host.nbytes == source.nbytes and host.flags.c_contiguous and source.flags.c_contiguous
         if host.nbytes:
-            self._transfer(host.ctypes.data, source.data.ptr, host.nbytes)
+            self._transfer(host.ctypes.data, self.address(source), host.nbytes)
 
     def _transfer(self, target: int, source: int, size: int) -> None:
         # CuPy's own copies to and from the host refuse to be recorded, even with pinned memory.
@@ -213,13 +229,13 @@ class CudaBackend(Backend):
         self.stream.synchronize()
         return host
 
-    def event(self) -> Any:
+    def event(self) -> Event:
         """A mark after the work queued so far, for `waiter`."""
         event = self.xp.cuda.Event(disable_timing=True)
         event.record(self.stream)
         return event
 
-    def follow(self, event: Any) -> None:
+    def follow(self, event: Event) -> None:
         """Put the work queued from now on after another stream's event."""
         self.stream.wait_event(event)
 
@@ -251,3 +267,100 @@ class CudaBackend(Backend):
 
     def release(self) -> None:
         self.pool.release()
+
+    @property
+    def staging(self) -> StagingOperations:
+        from waveboost.backends.cuda.staging import CudaStaging
+
+        return CudaStaging(self)
+
+    @property
+    def edges(self) -> EdgeOperations:
+        from waveboost.backends.cuda.edges import CudaEdges
+
+        return CudaEdges(self)
+
+    @property
+    def binning(self) -> BinningOperations:
+        from waveboost.backends.cuda.binning import CudaBinning
+
+        return CudaBinning(self)
+
+    @property
+    def targets(self) -> TargetOperations:
+        from waveboost.backends.cuda.targets import CudaTargets
+
+        return CudaTargets(self)
+
+    @property
+    def gradients(self) -> GradientOperations:
+        from waveboost.backends.cuda.gradients import CudaGradients
+
+        return CudaGradients(self)
+
+    @property
+    def metrics(self) -> MetricOperations:
+        from waveboost.backends.cuda.metrics import CudaMetrics
+
+        return CudaMetrics(self)
+
+    @property
+    def curves(self) -> CurveOperations:
+        from waveboost.backends.cuda.curves import CudaCurves
+
+        return CudaCurves(self)
+
+    @property
+    def ranking(self) -> RankingOperations:
+        from waveboost.backends.cuda.ranking import CudaRanking
+
+        return CudaRanking(self)
+
+    @property
+    def sampling(self) -> SamplingOperations:
+        from waveboost.backends.cuda.sampling import CudaSampling
+
+        return CudaSampling(self)
+
+    @property
+    def selection(self) -> SelectionOperations:
+        from waveboost.backends.cuda.selection import CudaSelection
+
+        return CudaSelection(self)
+
+    @property
+    def scoring(self) -> ScoringOperations:
+        from waveboost.backends.cuda.scoring import CudaScoring
+
+        return CudaScoring(self)
+
+    @property
+    def growth(self) -> GrowthOperations:
+        from waveboost.backends.cuda.growth import CudaGrowth
+
+        return CudaGrowth(self)
+
+    @property
+    def prediction(self) -> PredictionOperations:
+        from waveboost.backends.cuda.prediction import CudaPrediction
+
+        return CudaPrediction(self)
+
+    @property
+    def explanation(self) -> ExplanationOperations:
+        from waveboost.backends.cuda.explanation import CudaExplanation
+
+        return CudaExplanation(self)
+
+    @property
+    def links(self) -> LinkOperations:
+        from waveboost.backends.cuda.links import CudaLinks
+
+        return CudaLinks(self)
+
+
+class CudaOperations:
+    """The base class of this back end's families of operations."""
+
+    def __init__(self, backend: CudaBackend) -> None:
+        self.backend = backend

@@ -16,8 +16,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waveboost.model.forest import BY_CATEGORY, COLUMN_SHIFT, NAN_GOES_RIGHT, ZERO_IS_MISSING, Forest, climb
-from waveboost.structs.bin_tables import BinTable, Fact
+from waveboost.model.forest import (
+    BY_CATEGORY,
+    COLUMN_SHIFT,
+    NAN_GOES_RIGHT,
+    ZERO_IS_MISSING,
+    Forest,
+    roots_and_depths,
+)
+from waveboost.structs.bin_tables import BinField, BinTable
 
 _NAN_BIN = 255
 _COLUMN_THRESHOLDS = _NAN_BIN - 1
@@ -28,6 +35,8 @@ _UNIT_WORDS = 4
 
 
 class BinnedForest(NamedTuple):
+    """The table that bins the rows, and the trees in the form above."""
+
     table: BinTable
     units: np.ndarray
     """uint32 [units][4]: tree after tree."""
@@ -58,10 +67,10 @@ def _bin_thresholds(features: np.ndarray, thresholds: np.ndarray) -> tuple[BinTa
     features, ranks = np.divmod(pairs, len(values))
     bins = (np.arange(len(pairs)) - features.searchsorted(features)) % _COLUMN_THRESHOLDS
     bounds = np.append(np.flatnonzero(bins == 0), len(bins))
-    facts = np.zeros((len(bounds) - 1, len(Fact)), np.int32)
-    facts[:, Fact.FEATURE] = features[bounds[:-1]]
-    facts[:, Fact.SLOT] = np.arange(len(facts))
-    facts[:, Fact.NAN_BIN] = _NAN_BIN
+    facts = np.zeros((len(bounds) - 1, len(BinField)), np.int32)
+    facts[:, BinField.FEATURE] = features[bounds[:-1]]
+    facts[:, BinField.SLOT] = np.arange(len(facts))
+    facts[:, BinField.NAN_BIN] = _NAN_BIN
     keys = np.insert(values[ranks], bounds[1:], np.inf)
     table = BinTable(facts, bounds + np.arange(len(bounds)), keys, np.empty(0, np.uint16))
     return table, (np.cumsum(bins == 0) - 1)[pair_of_split], bins[pair_of_split]
@@ -89,4 +98,4 @@ def _lay_out(forest: Forest, sizes: np.ndarray, decisions: np.ndarray) -> tuple[
 def _depths(children: np.ndarray) -> np.ndarray:
     parents, splits = np.arange(len(children)), np.flatnonzero(children)
     parents[children[splits]] = parents[children[splits] + 1] = splits
-    return climb(parents)[1]
+    return roots_and_depths(parents)[1]

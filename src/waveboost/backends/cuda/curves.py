@@ -1,10 +1,13 @@
-"""Where the scores of one class stand among another's. The CPU's twin describes the operations."""
+"""The steps of the areas under the ROC and precision-recall curves."""
 
 import numpy as np
 
-from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
+from waveboost.backends.cuda.runtime.handles import KernelArgument
 from waveboost.backends.cuda.runtime.loops import launch_over
-from waveboost.backends.cuda.targets import StoredTargets
+from waveboost.backends.cuda.targets import targets_record
+from waveboost.backends.interface.curves import CurveOperations, SortedKeys
+from waveboost.backends.interface.targets import StoredTargets
 from waveboost.structs.arrays import Array
 
 FILE = "losses/curves"
@@ -12,21 +15,8 @@ _SORT_THREADS = 1024
 _DIGITS = 256
 
 
-def list_class(backend: CudaBackend, targets: StoredTargets, label: int, count: int) -> Array:
-    rows, listed = backend.empty(count, np.int32), backend.zeros(1, np.int32)
-    launch_over(backend, FILE, "list_class", targets.count, targets.argument, np.float64(label), listed, rows)
-    return rows
-
-
-def write_keys(backend: CudaBackend, scores: Array, coefficients: Array, rows: Array, keys: Array) -> None:
-    shape = (np.int32(scores.shape[0]), np.int64(scores.shape[1]))
-    launch_over(
-        backend, FILE, "write_keys", len(rows), scores, *shape, coefficients, rows, np.int64(len(rows)), keys
-    )
-
-
-class SortedKeys:
-    """A radix sort of our own: CuPy's allocates as it runs, and needs the toolkit's libraries."""
+class CudaSortedKeys(SortedKeys):
+    """`SortedKeys` by a radix sort of our own: CuPy's allocates, and needs the toolkit's libraries."""
 
     def __init__(self, backend: CudaBackend, rows: Array, units: Array | None) -> None:
         self._backend, self._rows, self._row_units = backend, rows, units
@@ -38,12 +28,15 @@ class SortedKeys:
         self._keys = [backend.empty(len(rows), np.int64) for _ in range(2)]
         self._units = [None if units is None else backend.empty(len(rows), np.int64) for _ in range(2)]
         self.keys = self._keys[0]
-        self.sort = backend.record(self._sort)
+        self._recorded_sort = backend.record(self._queue_sort)
 
-    def _launch(self, name: str, *arguments: object) -> None:
+    def _launch(self, name: str, *arguments: KernelArgument) -> None:
         self._backend.launch(FILE, name, self._grid, _SORT_THREADS, *arguments)
 
-    def _sort(self) -> None:
+    def sort(self) -> None:
+        self._recorded_sort()
+
+    def _queue_sort(self) -> None:
         count, units = self._count, self._units[0]
         if units is not None:
             self._launch("gather_units", self._row_units, self._rows, count, units)
@@ -55,29 +48,64 @@ class SortedKeys:
             self._launch("sum_stretches", units, count, self._stretch_sums)
             self._launch("accumulate", self._stretch_sums, count, units)
 
-    def weigh(self, visitors: Array, with_ties: bool, standings: Array) -> None:
+    def weigh(self, probes: Array, with_ties: bool, weights_below: Array) -> None:
         own = (self.keys, self._units[0], self._count)
-        visiting = (visitors, np.int64(len(visitors)), np.int32(with_ties))
-        launch_over(self._backend, FILE, "weigh", len(visitors), *own, *visiting, standings)
+        visiting = (probes, np.int64(len(probes)), np.int32(with_ties))
+        launch_over(self._backend, FILE, "weigh", len(probes), *own, *visiting, weights_below)
 
 
-def add_wins(backend: CudaBackend, rows: Array, units: Array | None, standings: Array, total: Array) -> None:
-    launch_over(backend, FILE, "add_wins", len(rows), rows, units, np.int64(len(rows)), standings, total)
+class CudaCurves(CudaOperations, CurveOperations):
+    """`CurveOperations` on a GPU."""
 
+    def sorted_keys(self, rows: Array, units: Array | None) -> SortedKeys:
+        return CudaSortedKeys(self.backend, rows, units)
 
-def add_precisions(
-    backend: CudaBackend,
-    rows: Array,
-    units: Array | None,
-    standings: list[Array],
-    class_weights: list[int],
-    total: Array,
-) -> None:
-    arguments = (rows, units, np.int64(len(rows)), *standings, *map(np.int64, class_weights))
-    launch_over(backend, FILE, "add_precisions", len(rows), *arguments, total)
+    def list_class(self, targets: StoredTargets, label: int, count: int) -> Array:
+        rows, listed = self.backend.empty(count, np.int32), self.backend.zeros(1, np.int32)
+        launch_over(
+            self.backend,
+            FILE,
+            "list_class",
+            targets.count,
+            targets_record(self.backend, targets),
+            np.float64(label),
+            listed,
+            rows,
+        )
+        return rows
 
+    def write_keys(self, scores: Array, coefficients: Array, rows: Array, keys: Array) -> None:
+        shape = (np.int32(scores.shape[0]), np.int64(scores.shape[1]))
+        launch_over(
+            self.backend,
+            FILE,
+            "write_keys",
+            len(rows),
+            scores,
+            *shape,
+            coefficients,
+            rows,
+            np.int64(len(rows)),
+            keys,
+        )
 
-def sum_units(backend: CudaBackend, rows: Array, units: Array) -> int:
-    total = backend.zeros(1, np.int64)
-    launch_over(backend, FILE, "sum_units", len(rows), units, rows, np.int64(len(rows)), total)
-    return int(backend.download(total)[0])
+    def add_wins(self, rows: Array, units: Array | None, weights_below: Array, total: Array) -> None:
+        launch_over(
+            self.backend, FILE, "add_wins", len(rows), rows, units, np.int64(len(rows)), weights_below, total
+        )
+
+    def add_precisions(
+        self,
+        rows: Array,
+        units: Array | None,
+        weights_below: list[Array],
+        class_weights: list[int],
+        total: Array,
+    ) -> None:
+        arguments = (rows, units, np.int64(len(rows)), *weights_below, *map(np.int64, class_weights))
+        launch_over(self.backend, FILE, "add_precisions", len(rows), *arguments, total)
+
+    def sum_units(self, rows: Array, units: Array) -> int:
+        total = self.backend.zeros(1, np.int64)
+        launch_over(self.backend, FILE, "sum_units", len(rows), units, rows, np.int64(len(rows)), total)
+        return int(self.backend.download(total)[0])

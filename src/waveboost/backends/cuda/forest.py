@@ -3,7 +3,7 @@
 import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.structs.chunks import DenseChunk, SparseChunk
+from waveboost.structs.chunks import Chunk, SparseChunk
 
 _ROWS = np.dtype(
     [(pointer, np.uint64) for pointer in ("values", "row_starts", "features")]
@@ -11,7 +11,7 @@ _ROWS = np.dtype(
 )
 
 
-def rows_of(backend: CudaBackend, chunk: DenseChunk | SparseChunk) -> np.ndarray:
+def rows_of(backend: CudaBackend, chunk: Chunk) -> np.ndarray:
     if isinstance(chunk, SparseChunk):
         layout = backend.address(chunk.row_starts), backend.address(chunk.features), 0, 0
     else:

@@ -1,26 +1,34 @@
-"""The steps of growth as kernel launches."""
+"""Growing trees on a GPU."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.gradients import USUAL_LOSSES, PointwiseWriter
+from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
+from waveboost.backends.cuda.exchange import CudaExchange
+from waveboost.backends.cuda.gradients import USUAL_FORMULAS, PointwiseWriter
 from waveboost.backends.cuda.workspace import (
     GROUP,
     ROUTE_TILE_ROWS,
     SHORT_PLACES,
     TILE_BYTES,
     Workspace,
+    packed_row_bytes,
     round_up,
 )
-from waveboost.backends.interface.backend import Steps
-from waveboost.backends.interface.growth import Batch, Blueprint, GrownTree, Growth, Progress, Selection
+from waveboost.backends.interface.gradients import GradientWriter
+from waveboost.backends.interface.growth import Exchange, GrowthOperations, Steps, TreeBuilder
+from waveboost.backends.interface.growth_records import (
+    Batch,
+    FeatureLayout,
+    GrownTree,
+    GrowthSpec,
+    GrowthStatus,
+)
 from waveboost.backends.interface.records import MAX_INT_ROWS, MAX_JOBS, ROUND
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
-MAX_BATCH = 32
 _DEFERRAL = 0.95
 """Nodes below this share of the last tree's weakest gain wait until the others are done."""
 _FLUSH_ROWS = 2048
@@ -43,52 +51,48 @@ class _Tiling(NamedTuple):
     tiles: int
 
 
-def create(backend: CudaBackend, blueprint: Blueprint, rows: BinnedRows) -> Growth:
-    return CudaGrowth(backend, blueprint, rows)
-
-
-def _search_file(blueprint: Blueprint) -> str:
-    if not blueprint.rule("plain"):
+def _search_file(spec: GrowthSpec) -> str:
+    if not spec.rule("plain"):
         return "splits/constrained_search"
-    numeric = blueprint.features[blueprint.features["category_slot"] < 0]
+    numeric = spec.features[spec.features["category_slot"] < 0]
     return (
         "splits/plain_search"
-        if blueprint.rule("extra_trees") or (numeric["bins"] > 256).any()
+        if spec.rule("extra_trees") or (numeric["bins"] > 256).any()
         else "splits/usual_search"
     )
 
 
-class CudaGrowth(Growth):
-    runs_ahead = True
+class CudaTreeBuilder(TreeBuilder):
+    """Queues each step as kernel launches."""
 
-    def __init__(self, backend: CudaBackend, blueprint: Blueprint, rows: BinnedRows) -> None:
+    is_asynchronous = True
+
+    def __init__(self, backend: CudaBackend, spec: GrowthSpec, rows: BinnedRows) -> None:
         self._backend = backend
-        self._blueprint = blueprint
+        self._spec = spec
         self._rows = rows
-        self._search_file = _search_file(blueprint)
-        self._space = space = Workspace(backend, blueprint, rows)
+        self._search_file = _search_file(spec)
+        self._space = space = Workspace(backend, spec, rows)
         space.record["undivided_rows"] = self._undivided_rows()
-        self.can_repeat = backend.can_repeat and blueprint.rank_count == 1
+        self.can_repeat = backend.can_repeat and spec.rank_count == 1
         backend.load(*self._files())
-        self.tallies, self.leaf_sums = space.tallies, space.leaf_sums
-        self.message = backend.empty(blueprint.message_capacity, np.int64)
+        self.exponent_counts, self.leaf_sums = space.exponent_counts, space.leaf_sums
         self._column_features = backend.upload(space.column_features)
-        self._category_blocks = self._blocks(2 * blueprint.rule("max_jobs") * blueprint.category_slots, 1, 2)
-        scratch_words = blueprint.batch * self._category_blocks * 3 * 32 * blueprint.rule("set_words")
+        self._category_blocks = self._space.blocks(2 * spec.rule("max_jobs") * spec.category_slots, 1, 2)
+        scratch_words = spec.batch * self._category_blocks * 3 * 32 * spec.rule("set_words")
         self._category_scratch = backend.empty(scratch_words, np.uint64)
         self._packed = False
         self._round = space.round_on_host.view(ROUND)
-        self._round_on_device: tuple[Any, ...] = ()
-        self._mailbox = self._delivered_mailbox = 0
+        self._round_on_device: tuple[float, ...] = ()
+        self._host_buffer = self._delivered_buffer = 0
         self._next_loss: PointwiseWriter | None = None
-        self._marked: Any = None
-        self._delivered: Any = None
-        self._mailboxes = [
-            list(half) for half in np.asarray(space.grown_on_host).view(blueprint.grown_type)[..., 0]
+        self._marked = self._delivered = backend.event()
+        self._host_buffers = [
+            list(half) for half in np.asarray(space.grown_on_host).view(spec.grown_type)[..., 0]
         ]
 
     def _files(self) -> list[str]:
-        """Only what this fit needs, since each file is compiled at its first use."""
+        """The kernel files that this fit needs. Each is compiled at its first use."""
         files = [
             "rows/quantize",
             "histograms/histogram",
@@ -101,42 +105,25 @@ class CudaGrowth(Growth):
         files += ["histograms/general_histogram"] * (
             self._rows.sparse is not None or len(self._space.column_features) > 0
         )
-        files += ["splits/categorical_search"] * (self._blueprint.category_slots > 0)
+        files += ["splits/categorical_search"] * (self._spec.category_slots > 0)
         files += ["tree/repeat"] * self.can_repeat
-        return files + ["ranks/exchange"] * (self._blueprint.rank_count > 1)
-
-    def _launch(
-        self,
-        file: str,
-        name: str,
-        grid: tuple[int, int],
-        threads: int,
-        *more: Any,
-        shared: int = 0,
-        early: bool = True,
-    ) -> None:
-        blocks = (*grid, self._blueprint.batch)
-        self._backend.launch(
-            file, name, blocks, threads, self._space.record, *more, shared=shared, early=early
-        )
-
-    def _blocks(self, items: int, per_block: int, per_multiprocessor: int) -> int:
-        """Blocks for each tree, such that those of the whole batch run at once."""
-        resident = per_multiprocessor * self._backend.multiprocessors // self._blueprint.batch
-        return max(1, min(-(-items // per_block), resident))
+        return files + ["ranks/exchange"] * (self._spec.rank_count > 1)
 
     def _parts(self, blocks_a_part: int, per_multiprocessor: int) -> int:
         """Into how many parts to cut the rows, so that the last blocks leave little of the card idle."""
         resident = per_multiprocessor * self._backend.multiprocessors
-        blocks_a_part *= self._blueprint.batch
+        blocks_a_part *= self._spec.batch
         choices = [max(1, waves * resident // blocks_a_part) for waves in (1, 2, 3)]
         busy = [parts * blocks_a_part / round_up(parts * blocks_a_part, resident) for parts in choices]
         return next(parts for parts, share in zip(choices, busy, strict=True) if share >= min(0.9, max(busy)))
 
-    def select(self, selection: Selection) -> None:
+    def exchange(self) -> Exchange:
+        return CudaExchange(self._backend, self._spec, self._space)
+
+    def select(self, layout: FeatureLayout) -> None:
         space = self._space
-        self._counts = len(selection.numeric), len(selection.categorical), selection.cells
-        space.write_selection(selection)
+        self._counts = len(layout.numeric), len(layout.categorical), layout.cells
+        space.write_layout(layout)
         if space.row_bytes and (space.repacks or not self._packed):
             groups = -(-space.row_bytes // GROUP)
             blocks = self._backend.blocks(self._rows.count, 256, max(1, 16 // groups))
@@ -144,12 +131,12 @@ class CudaGrowth(Growth):
             self._packed = True
 
     def begin(self, batch: Batch) -> None:
-        """The device has copied the last batch's record by now, since the grower has seen its progress."""
-        address, blueprint = self._backend.address, self._blueprint
+        """The pinned record is free to change, since the grower has seen the last batch's status."""
+        address, spec = self._backend.address, self._spec
         skipped = 8 * batch.first_tree * self._rows.count
         scores = 0 if batch.scores is None else address(batch.scores) + skipped
         arrays = address(batch.gradients) + skipped, address(batch.in_bag), scores
-        features = blueprint.active_features, blueprint.node_features, *self._counts
+        features = spec.active_features, spec.node_features, *self._counts
         this, following = (
             (
                 *arrays,
@@ -157,19 +144,19 @@ class CudaGrowth(Growth):
                 batch.round_number + later,
                 batch.first_tree,
                 *features,
-                self._mailbox ^ later,
+                self._host_buffer ^ later,
             )
             for later in (0, 1)
         )
         if this != self._round_on_device:
             self._round[0] = this
             self._backend.write(self._space.round, self._space.round_on_host)
-        self._round_on_device, self._mailbox = following, self._mailbox ^ 1
-        if self._next_loss is not None and not batch.measured:
-            self._space.forget_measure()
+        self._round_on_device, self._host_buffer = following, self._host_buffer ^ 1
+        if self._next_loss is not None and not batch.is_counted:
+            self._space.clear_counts()
 
-    def look_ahead(self, writer: object) -> bool:
-        if isinstance(writer, PointwiseWriter) and writer.loss in USUAL_LOSSES:
+    def look_ahead(self, writer: GradientWriter) -> bool:
+        if isinstance(writer, PointwiseWriter) and writer.formula in USUAL_FORMULAS:
             self._backend.load("rows/look_ahead")
             self._next_loss = writer
         return self._next_loss is not None
@@ -177,7 +164,7 @@ class CudaGrowth(Growth):
     def repeat(self, waves: Steps) -> None:
         def body(condition: np.uint64) -> None:
             waves()
-            trees = np.int32(self._blueprint.batch)
+            trees = np.int32(self._spec.batch)
             self._backend.launch(
                 "tree/repeat", "go_on", 1, 32, self._space.record, trees, condition, early=True
             )
@@ -185,24 +172,28 @@ class CudaGrowth(Growth):
         self._backend.repeat(body)
 
     def _measure_grid(self) -> tuple[int, int]:
-        return self._blocks(max(self._rows.count, self._space.plane_cells // 4), 1024, 4), 1
+        return self._space.blocks(max(self._rows.count, self._space.plane_cells // 4), 1024, 4), 1
 
-    def measure(self) -> None:
-        self._launch("rows/quantize", "measure_gradients", self._measure_grid(), 256)
+    def count_exponents(self) -> None:
+        self._space.launch("rows/quantize", "measure_gradients", self._measure_grid(), 256)
 
     def build_root(self) -> None:
-        self._launch("rows/quantize", "start_root", (1, 1), 32)
-        self._launch("rows/quantize", "quantize_again", (self._blocks(self._rows.count, 1024, 4), 1), 256)
+        self._space.launch("rows/quantize", "start_root", (1, 1), 32)
+        self._space.launch(
+            "rows/quantize", "quantize_again", (self._space.blocks(self._rows.count, 1024, 4), 1), 256
+        )
         self._build_histograms("root")
 
     def build_children(self) -> None:
-        work = max(self._rows.count, self._space.plane_cells * self._blueprint.rule("max_jobs") // 4)
-        blocks = self._blocks(work, ROUTE_TILE_ROWS, 1024 // _ROUTE_THREADS)
-        self._launch("rows/route", "route_rows", (blocks, 1), _ROUTE_THREADS, shared=self._node_table_bytes())
+        work = max(self._rows.count, self._space.plane_cells * self._spec.rule("max_jobs") // 4)
+        blocks = self._space.blocks(work, ROUTE_TILE_ROWS, 1024 // _ROUTE_THREADS)
+        self._space.launch(
+            "rows/route", "route_rows", (blocks, 1), _ROUTE_THREADS, shared=self._node_table_bytes()
+        )
         self._build_histograms("children")
 
     def _node_table_bytes(self) -> int:
-        """Of a 16-bit number for each node in shared memory."""
+        """The shared memory for a 16-bit number for each node, or 0 if there are too many nodes."""
         return 2 * self._space.node_capacity if self._space.node_capacity <= SHORT_PLACES else 0
 
     def _build_histograms(self, nodes: str) -> None:
@@ -210,10 +201,10 @@ class CudaGrowth(Growth):
         if space.row_bytes:
             self._build_from_packed_rows(nodes)
         if columns := len(space.column_features):
-            most_bins = int(self._blueprint.features["bins"][space.column_features].max())
+            most_bins = int(self._spec.features["bins"][space.column_features].max())
             bins = min(round_up(most_bins, 64), min(backend.shared_bytes, TILE_BYTES) // 8)
             grid, arguments = (columns, self._parts(columns, 2)), (self._column_features, np.int32(bins))
-            self._launch(
+            self._space.launch(
                 "histograms/general_histogram",
                 f"{nodes}_from_columns",
                 grid,
@@ -222,31 +213,34 @@ class CudaGrowth(Growth):
                 shared=8 * bins,
             )
         if self._rows.sparse is not None:
-            self._launch(
+            self._space.launch(
                 "histograms/general_histogram", f"{nodes}_from_sparse_rows", (1, self._parts(1, 4)), _THREADS
             )
 
     def _tiling(self) -> _Tiling:
         backend, groups = self._backend, -(-self._space.row_bytes // GROUP)
-        both_planes = self._blueprint.rule("gradient_bits") == 32 and backend.shared_bytes >= 2 * TILE_BYTES
+        both_planes = self._spec.rule("gradient_bits") == 32 and backend.shared_bytes >= 2 * TILE_BYTES
         tiles = 2 if both_planes else 1
         # Two blocks hide each other's waits, but each must add its tile to the same few histograms.
         many_rows = groups * self._rows.count > _PAIRED_ROWS * backend.multiprocessors
-        paired = many_rows or groups * self._blueprint.batch >= _PAIRED_GROUPS
+        paired = many_rows or groups * self._spec.batch >= _PAIRED_GROUPS
         per_multiprocessor = min(1 + paired, backend.shared_bytes_per_multiprocessor // (tiles * TILE_BYTES))
         return _Tiling(groups, self._parts(groups, per_multiprocessor), 1024 // per_multiprocessor, tiles)
 
     def _undivided_rows(self) -> int:
-        """One block fills a histogram only if a tile has each feature once, and no list is empty."""
+        """The most rows of a node whose histogram one block builds alone.
+
+        That works only if a tile has each feature once, and no list is empty.
+        """
         space = self._space
-        if space.row_bytes < GROUP or len(space.column_features) or self._blueprint.rank_count > 1:
+        if space.row_bytes < GROUP or len(space.column_features) or self._spec.rank_count > 1:
             return 0
         return self._rows.count // (self._tiling().parts * _UNDIVIDED_SHARE)
 
     def _build_from_packed_rows(self, nodes: str) -> None:
         groups, parts, threads, tiles = self._tiling()
         sizes = np.int32(_FLUSH_ROWS * (2 if self._space.row_bytes < GROUP else 1)), np.int32(tiles)
-        self._launch(
+        self._space.launch(
             "histograms/histogram",
             f"{nodes}_from_packed_rows",
             (groups, parts),
@@ -255,67 +249,52 @@ class CudaGrowth(Growth):
             shared=tiles * TILE_BYTES,
         )
 
-    def _message_grid(self) -> tuple[int, int]:
-        lists = min(self._blueprint.rule("max_jobs"), 32)
-        return max(1, self._blocks(self._space.plane_cells * lists, 1024, 8) // lists), lists
-
-    def pack_histograms(self) -> None:
-        parts = np.int32(self._blueprint.parts)
-        self._launch("ranks/exchange", "pack_histograms", self._message_grid(), 256, self.message, parts)
-
-    def unpack_histograms(self) -> None:
-        parts = np.int32(self._blueprint.parts)
-        part = np.int32(self._blueprint.rank % parts)
-        self._launch(
-            "ranks/exchange", "unpack_histograms", self._message_grid(), 256, self.message, part, parts
-        )
-
     def find_splits(self) -> None:
-        searches = 2 * self._blueprint.rule("max_jobs") * self._blueprint.active_features
+        searches = 2 * self._spec.rule("max_jobs") * self._spec.active_features
         if self._rows.sparse is not None:
-            self._launch(
-                "histograms/general_histogram", "fill_zero_bins", (self._blocks(searches, 8, 8), 1), 256
+            self._space.launch(
+                "histograms/general_histogram", "fill_zero_bins", (self._space.blocks(searches, 8, 8), 1), 256
             )
-        if self._blueprint.category_slots < len(self._blueprint.features):
+        if self._spec.category_slots < len(self._spec.features):
             # It reads the nodes' rows before it waits, and among ranks the kernel ahead writes them.
-            grid, alone = (self._blocks(searches, 4, 4), 1), self._blueprint.rank_count == 1
-            self._launch(self._search_file, "search_thresholds", grid, 128, early=alone)
-        if self._blueprint.category_slots:
+            grid, alone = (self._space.blocks(searches, 4, 4), 1), self._spec.rank_count == 1
+            self._space.launch(self._search_file, "search_thresholds", grid, 128, early=alone)
+        if self._spec.category_slots:
             grid = self._category_blocks, 1
-            self._launch("splits/categorical_search", "search_categories", grid, 256, self._category_scratch)
-
-    def pack_winners(self, children: int) -> None:
-        self._launch(
-            "ranks/exchange", "pack_winners", (children, 1), 64, self.message, np.int32(self._blueprint.rank)
-        )
-
-    def unpack_winners(self, children: int) -> None:
-        self._launch("ranks/exchange", "unpack_winners", (children, 1), 64, self.message)
+            self._space.launch(
+                "splits/categorical_search", "search_categories", grid, 256, self._category_scratch
+            )
 
     def plan(self, reports: bool = True) -> None:
         threads = min(_THREADS, round_up(self._space.node_capacity, 32))
-        self._launch("tree/plan", "plan_wave", (1, 1), threads, np.float64(_DEFERRAL), np.int32(reports))
+        self._space.launch(
+            "tree/plan", "plan_wave", (1, 1), threads, np.float64(_DEFERRAL), np.int32(reports)
+        )
 
-    def mark(self) -> None:
+    def mark_status(self) -> None:
         self._marked = self._backend.event()
 
-    def progress(self) -> Progress:
+    def status(self) -> GrowthStatus:
         self._backend.waiter(self._marked)
-        finished, waves, lists, children, nodes, finite = zip(*self._space.progress.tolist(), strict=True)
-        return Progress(all(finished), all(finite), max(nodes) // 2, max(waves), sum(lists), max(children))
+        finished, waves, lists, children, nodes, finite = zip(*self._space.status.tolist(), strict=True)
+        return GrowthStatus(
+            all(finished), all(finite), max(nodes) // 2, max(waves), sum(lists), max(children)
+        )
 
     def sum_leaves(self) -> None:
-        rows, copy_bytes = self._rows.count, 20 * (self._blueprint.rule("max_splits") + 1)
+        rows, copy_bytes = self._rows.count, 20 * (self._spec.rule("max_splits") + 1)
         tables = 2 * self._node_table_bytes()
         room = min(_LEAF_SUM_BYTES, self._backend.shared_bytes - 9 * MAX_JOBS - tables)
-        resident = max(1, self._blocks(rows + 4 * _THREADS, 4 * _THREADS, 2) - 1)  # One makes the nodes.
+        resident = max(
+            1, self._space.blocks(rows + 4 * _THREADS, 4 * _THREADS, 2) - 1
+        )  # One makes the nodes.
         blocks = round_up(max(1, -(-rows // (MAX_INT_ROWS - 127))), resident)
         block_rows = round_up(-(-rows // blocks), 128)
         # A copy must be cleared and emptied, which a few rows do not repay.
         copies = min(room // copy_bytes, 32, 1 + block_rows * _LEAF_SUM_BYTES_A_ROW // copy_bytes)
         copies = 1 << copies.bit_length() >> 1
         sizes = np.int32(block_rows), np.int32(copies)
-        self._launch(
+        self._space.launch(
             "rows/leaves",
             "sum_leaves",
             (blocks + 1, 1),
@@ -325,8 +304,8 @@ class CudaGrowth(Growth):
         )
 
     def set_leaf_values(self) -> None:
-        self._launch(
-            "tree/finished_tree", "record_tree", (self._blocks(self._space.node_capacity, 32, 4), 1), 32
+        self._space.launch(
+            "tree/finished_tree", "record_tree", (self._space.blocks(self._space.node_capacity, 32, 4), 1), 32
         )
 
     def leaves_and_values(self, leaves: Array) -> Array:
@@ -336,20 +315,34 @@ class CudaGrowth(Growth):
 
     def deliver(self) -> None:
         if (loss := self._next_loss) is not None:
-            self._launch(
+            self._space.launch(
                 "rows/look_ahead",
-                f"deliver_and_measure_{loss.loss}",
+                f"deliver_and_measure_{loss.formula}",
                 self._measure_grid(),
                 256,
                 loss.argument,
             )
         else:
-            blocks = self._blocks(self._rows.count, 4 * _THREADS, 3)
-            self._launch("rows/leaves", "deliver_trees", (blocks, 1), _THREADS)
+            blocks = self._space.blocks(self._rows.count, 4 * _THREADS, 3)
+            self._space.launch("rows/leaves", "deliver_trees", (blocks, 1), _THREADS)
 
     def mark_delivery(self) -> None:
-        self._delivered, self._delivered_mailbox = self._backend.event(), self._mailbox
+        self._delivered, self._delivered_buffer = self._backend.event(), self._host_buffer
 
     def receive_trees(self) -> list[GrownTree]:
         self._backend.waiter(self._delivered)
-        return [GrownTree.trimmed(grown) for grown in self._mailboxes[self._delivered_mailbox]]
+        return [GrownTree.trimmed(grown) for grown in self._host_buffers[self._delivered_buffer]]
+
+
+class CudaGrowth(CudaOperations, GrowthOperations):
+    """`GrowthOperations` on a GPU."""
+
+    max_batch = 32
+    cell_alignment = 4  # The 32 bytes that an atomic moves.
+
+    def row_bytes(self, rows: int, byte_features: int, gradient_bits: int | str) -> int:
+        node, list_entry, planes = 2, 8, 4 if gradient_bits == 16 else 8
+        return rows * (packed_row_bytes(byte_features) + node + list_entry + planes)
+
+    def tree_builder(self, spec: GrowthSpec, rows: BinnedRows) -> TreeBuilder:
+        return CudaTreeBuilder(self.backend, spec, rows)

@@ -1,14 +1,14 @@
 """Exact sums of the metrics that look at one row at a time."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.backend import CudaOperations
 from waveboost.backends.cuda.runtime.loops import launch_over
-from waveboost.backends.cuda.targets import TARGETS, StoredTargets
+from waveboost.backends.cuda.targets import TARGETS, targets_record
+from waveboost.backends.interface.metrics import MetricOperations, MetricSum
+from waveboost.backends.interface.targets import StoredTargets
 from waveboost.structs.arrays import Array
-from waveboost.structs.losses import SUM_WIDTH, Measure, Output
+from waveboost.structs.losses import SUM_WIDTH, LinkFunction, RowLoss
 
 FILE = "losses/metrics"
 _METRIC = np.dtype(
@@ -22,22 +22,33 @@ _METRIC = np.dtype(
 )
 
 
-def summer(
-    backend: CudaBackend, targets: StoredTargets, measure: Measure, option: float, output: Output
-) -> Callable[[Array], np.ndarray]:
-    """A function from scores [trees a round][rows] to the exact sum of the rows' terms, on the host."""
-    backend.load(FILE)
-    metric = np.array([(targets.record, option, output.sigmoid, measure, output.link)], _METRIC)
-    total = backend.empty(SUM_WIDTH, np.int64)
+class CudaMetrics(CudaOperations, MetricOperations):
+    """`MetricOperations` on a GPU."""
 
-    def add_up(scores: Array) -> np.ndarray:
-        backend.clear(total)
-        if measure < Measure.MULTI_LOGLOSS:
-            launch_over(backend, FILE, "sum_losses", targets.count, metric, scores, total)
-        else:
-            launch_over(
-                backend, FILE, "sum_class_losses", targets.count, metric, np.int32(len(scores)), scores, total
-            )
-        return backend.download(total)
+    def loss_sum(
+        self, targets: StoredTargets, loss: RowLoss, option: float, output: LinkFunction
+    ) -> MetricSum:
+        self.backend.load(FILE)
+        metric = np.array(
+            [(targets_record(self.backend, targets)[0], option, output.sigmoid, loss, output.link)], _METRIC
+        )
+        total = self.backend.empty(SUM_WIDTH, np.int64)
 
-    return add_up
+        def add_up(scores: Array) -> np.ndarray:
+            self.backend.clear(total)
+            if loss < RowLoss.MULTI_LOGLOSS:
+                launch_over(self.backend, FILE, "sum_losses", targets.count, metric, scores, total)
+            else:
+                launch_over(
+                    self.backend,
+                    FILE,
+                    "sum_class_losses",
+                    targets.count,
+                    metric,
+                    np.int32(len(scores)),
+                    scores,
+                    total,
+                )
+            return self.backend.download(total)
+
+        return add_up

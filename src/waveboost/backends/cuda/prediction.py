@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
 from waveboost.backends.cuda.binned_forest import BinnedForest, bin_forest
-from waveboost.backends.cuda.binning import bin_dense
 from waveboost.backends.cuda.forest import rows_of
+from waveboost.backends.cuda.runtime.handles import KernelArgument
+from waveboost.backends.interface.prediction import ForestEvaluator, PredictionOperations
 from waveboost.model.forest import Forest
 from waveboost.structs.arrays import Array
 from waveboost.structs.bin_tables import BinTable
-from waveboost.structs.chunks import DenseChunk, SparseChunk
+from waveboost.structs.chunks import Chunk, DenseChunk
 
 _FOREST = np.dtype(
     [(pointer, np.uint64) for pointer in ("units", "roots", "features", "category_sets")]
@@ -26,10 +27,11 @@ _FEWEST_STAGING_WARPS = 4
 _THREADS_IN_PLACE = 128
 
 
-class Predictor:
-    """A forest, ready for this device."""
+class CudaForestEvaluator(ForestEvaluator):
+    """`ForestEvaluator` on a GPU."""
 
     def __init__(self, backend: CudaBackend, forest: Forest) -> None:
+        self._backend = backend
         binned = bin_forest(forest)
         backend.load("prediction/prediction", *(["binning/binning"] if binned else []))
         self._rounds, self._outputs = forest.roots.shape
@@ -37,27 +39,25 @@ class Predictor:
         self._raw = _Trees(backend, forest, forest.nodes, roots, columns, 8 * columns)
         self._binned = binned and _BinnedTrees(backend, forest, binned)
 
-    def scores(self, backend: CudaBackend, chunk: DenseChunk | SparseChunk, divisor: float) -> Array:
-        """float64 [rows][trees a round]: the sum of the leaves in the order of the trees, divided."""
+    def scores(self, chunk: Chunk, divisor: float) -> Array:
         if isinstance(chunk, DenseChunk) and self._binned and self._binned.can_stage:
-            return self._binned.scores(backend, chunk, divisor)
-        scores = backend.empty((chunk.count, self._outputs), np.float64)
-        self._predict_raw(backend, chunk, np.float64(divisor), scores, None)
+            return self._binned.scores(self._backend, chunk, divisor)
+        scores = self._backend.empty((chunk.count, self._outputs), np.float64)
+        self._predict_raw(chunk, np.float64(divisor), scores, None)
         return scores
 
-    def leaves(self, backend: CudaBackend, chunk: DenseChunk | SparseChunk) -> Array:
-        """int32 [rows][trees]."""
-        leaves = backend.empty((chunk.count, self._rounds * self._outputs), np.int32)
-        self._predict_raw(backend, chunk, np.float64(1), None, leaves)
+    def leaves(self, chunk: Chunk) -> Array:
+        leaves = self._backend.empty((chunk.count, self._rounds * self._outputs), np.int32)
+        self._predict_raw(chunk, np.float64(1), None, leaves)
         return leaves
 
-    def _predict_raw(self, backend: CudaBackend, chunk: DenseChunk | SparseChunk, *results: Array) -> None:
-        trees, arguments = self._raw, (rows_of(backend, chunk), *results)
+    def _predict_raw(self, chunk: Chunk, *results: KernelArgument) -> None:
+        trees, arguments = self._raw, (rows_of(self._backend, chunk), *results)
         if trees.can_stage:
-            trees.launch_staged(backend, "predict_staged", chunk.count, *arguments)
+            trees.launch_staged(self._backend, "predict_staged", chunk.count, *arguments)
         else:
             blocks = -(-chunk.count // _THREADS_IN_PLACE)
-            backend.launch(
+            self._backend.launch(
                 "prediction/prediction",
                 "predict_in_place",
                 blocks,
@@ -95,7 +95,9 @@ class _Trees:
         sizes = (*forest.roots.shape, columns, batch, tree_units if batch else 0)
         self.record = np.array([(*map(backend.address, self._arrays), *sizes)], _FOREST)
 
-    def launch_staged(self, backend: CudaBackend, name: str, thread_count: int, *arguments: Array) -> None:
+    def launch_staged(
+        self, backend: CudaBackend, name: str, thread_count: int, *arguments: KernelArgument
+    ) -> None:
         # A multiprocessor runs one block at a time: size them so that its last is as full as its first.
         each = -(-thread_count // (32 * backend.multiprocessors))
         threads = 32 * max(-(-each // -(-each // self._most_warps)), _FEWEST_STAGING_WARPS)
@@ -104,6 +106,8 @@ class _Trees:
 
 
 class _BinnedTrees(_Trees):
+    """`_Trees` for rows that are first binned at the forest's own thresholds."""
+
     def __init__(self, backend: CudaBackend, forest: Forest, binned: BinnedForest) -> None:
         self._columns = columns = len(binned.table.facts)
         self._outputs = forest.roots.shape[1]
@@ -116,8 +120,18 @@ class _BinnedTrees(_Trees):
     def scores(self, backend: CudaBackend, chunk: DenseChunk, divisor: float) -> Array:
         words, table = -(-chunk.count // _ROWS_AT_ONCE), self._tables[chunk.values.dtype]
         bins = backend.empty((self._columns, words * _ROWS_AT_ONCE), np.uint8)
-        bin_dense(backend, chunk.values, chunk.by_column, 0, range(self._columns), table, bins, None, 0)
+        no_shorts = backend.empty((0, 0), np.uint16)
+        backend.binning.bin_dense(
+            chunk.values, chunk.by_column, 0, range(self._columns), table, bins, no_shorts, 0
+        )
         scores = backend.empty((chunk.count, self._outputs), np.float64)
         arguments = bins, np.int64(chunk.count), np.float64(divisor), scores
         self.launch_staged(backend, "predict_binned", words, *arguments)
         return scores
+
+
+class CudaPrediction(CudaOperations, PredictionOperations):
+    """`PredictionOperations` on a GPU."""
+
+    def evaluator(self, forest: Forest) -> ForestEvaluator:
+        return CudaForestEvaluator(self.backend, forest)

@@ -1,12 +1,17 @@
-"""Objectives and metrics that compare the rows of a query. The CPU's twin describes the operations."""
+"""Objectives and metrics that compare the rows of a query."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
+from waveboost.backends.cuda.runtime.handles import KernelArgument
 from waveboost.backends.cuda.runtime.loops import THREADS, covering_grid, launch_over
-from waveboost.backends.cuda.targets import TARGETS, StoredTargets, numbers
+from waveboost.backends.cuda.targets import TARGETS, numbers, targets_record
+from waveboost.backends.interface.gradients import GradientWriter
+from waveboost.backends.interface.metrics import MetricSum
+from waveboost.backends.interface.ranking import Queries, RankingOperations, SeededGradientWriter
+from waveboost.backends.interface.targets import StoredTargets
 from waveboost.structs.arrays import Array
 from waveboost.structs.losses import SUM_WIDTH
 
@@ -19,7 +24,9 @@ _WARPS = 2
 """A block ends with its longest query, so blocks that give each query a warp are small."""
 
 
-class Queries:
+class CudaQueries(Queries):
+    """`Queries` on a GPU."""
+
     def __init__(
         self, backend: CudaBackend, targets: StoredTargets, starts: np.ndarray, gains: np.ndarray
     ) -> None:
@@ -38,7 +45,8 @@ class Queries:
             discounts,
         )
         self._argument = np.array(
-            [(targets.record, self._count, *map(backend.address, self._arrays))], _QUERIES
+            [(targets_record(backend, targets)[0], self._count, *map(backend.address, self._arrays))],
+            _QUERIES,
         )
 
     def _sort(self, values: Array) -> None:
@@ -46,7 +54,7 @@ class Queries:
             arguments = (self._argument, numbers(self._backend, values))
             self._backend.launch(FILE, "sort_queries", self._count, self._sort_threads, *arguments)
 
-    def _warp_for_each(self, name: str, *arguments: object) -> None:
+    def _warp_for_each(self, name: str, *arguments: KernelArgument) -> None:
         self._backend.launch(
             FILE, name, covering_grid(self._count, _WARPS), 32 * _WARPS, self._argument, *arguments
         )
@@ -60,7 +68,7 @@ class Queries:
             )
         return ideals
 
-    def lambdarank_writer(self, truncation: int, sigmoid: float, normalise: bool) -> Callable[..., None]:
+    def lambdarank_writer(self, truncation: int, sigmoid: float, normalise: bool) -> GradientWriter:
         options = (
             self._ideal_dcg([truncation]),
             np.int32(truncation),
@@ -75,7 +83,7 @@ class Queries:
 
         return write
 
-    def xendcg_writer(self, first_row: int) -> Callable[..., None]:
+    def xendcg_writer(self, first_row: int) -> SeededGradientWriter:
         listed = self._backend.empty((self._targets.count, 3), np.float64)
 
         def write(scores: Array, gradients: Array, key: int) -> None:
@@ -85,15 +93,13 @@ class Queries:
 
         return write
 
-    def ndcg_summer(self, cutoffs: Sequence[int], weights: np.ndarray) -> Callable[..., np.ndarray]:
-        return self._summer(cutoffs, self._ideal_dcg(cutoffs), weights)
+    def ndcg_sum(self, cutoffs: Sequence[int], weights: np.ndarray) -> MetricSum:
+        return self._query_sum(cutoffs, self._ideal_dcg(cutoffs), weights)
 
-    def map_summer(self, cutoffs: Sequence[int], weights: np.ndarray) -> Callable[..., np.ndarray]:
-        return self._summer(cutoffs, None, weights)
+    def map_sum(self, cutoffs: Sequence[int], weights: np.ndarray) -> MetricSum:
+        return self._query_sum(cutoffs, None, weights)
 
-    def _summer(
-        self, cutoffs: Sequence[int], ideals: Array | None, weights: np.ndarray
-    ) -> Callable[..., np.ndarray]:
+    def _query_sum(self, cutoffs: Sequence[int], ideals: Array | None, weights: np.ndarray) -> MetricSum:
         backend = self._backend
         tables = (
             self._argument,
@@ -111,3 +117,10 @@ class Queries:
             return backend.download(totals)
 
         return add_up
+
+
+class CudaRanking(CudaOperations, RankingOperations):
+    """`RankingOperations` on a GPU."""
+
+    def queries(self, targets: StoredTargets, starts: np.ndarray, gains: np.ndarray) -> Queries:
+        return CudaQueries(self.backend, targets, starts, gains)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.interface.growth import GrownTree, Update
+from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
+from waveboost.backends.interface.growth_records import GrownTree, Update
 from waveboost.backends.interface.records import GROWN, TABLE, UPDATE, record
+from waveboost.backends.interface.scoring import ScoringOperations, TreeAdder
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
@@ -26,7 +27,9 @@ def table_record(backend: CudaBackend, rows: BinnedRows, features: Array) -> np.
     return table
 
 
-class TreeAdder:
+class CudaTreeAdder(TreeAdder):
+    """`TreeAdder` on a GPU."""
+
     def __init__(self, backend: CudaBackend, rows: BinnedRows, features: np.ndarray) -> None:
         backend.load("rows/leaves")
         self._backend = backend
@@ -56,12 +59,20 @@ class TreeAdder:
         backend.launch("rows/leaves", "add_tree", blocks, _THREADS, *arguments)
 
 
-def interleave(backend: CudaBackend, gradients: Array, hessians: Array, pairs: Array) -> None:
-    """Store a custom objective's host or device arrays as the grower's pairs."""
-    if not isinstance(gradients, np.ndarray):
-        pairs[..., 0], pairs[..., 1] = backend.xp.asarray(gradients), backend.xp.asarray(hessians)
-        return
-    host = np.empty(pairs.shape, np.float32)
-    with np.errstate(over="ignore"):  # The grower reports what is not finite.
-        host[..., 0], host[..., 1] = gradients, hessians
-    backend.write(pairs, host)
+class CudaScoring(CudaOperations, ScoringOperations):
+    """`ScoringOperations` on a GPU."""
+
+    def tree_adder(self, rows: BinnedRows, features: np.ndarray) -> TreeAdder:
+        return CudaTreeAdder(self.backend, rows, features)
+
+    def interleave(self, gradients: Array, hessians: Array, pairs: Array) -> None:
+        if not isinstance(gradients, np.ndarray):
+            pairs[..., 0], pairs[..., 1] = (
+                self.backend.xp.asarray(gradients),
+                self.backend.xp.asarray(hessians),
+            )
+            return
+        host = np.empty(pairs.shape, np.float32)
+        with np.errstate(over="ignore"):  # The grower reports what is not finite.
+            host[..., 0], host[..., 1] = gradients, hessians
+        self.backend.write(pairs, host)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
 from waveboost.backends.cuda.runtime.loops import launch_over
-from waveboost.backends.cuda.staging import place
+from waveboost.backends.interface.targets import StoredTargets, TargetOperations
 from waveboost.structs.arrays import Array
-from waveboost.structs.losses import SUM_WIDTH, Survey, Term
+from waveboost.structs.losses import SUM_WIDTH, RowTerm, ValueRange
 
 FILE = "losses/targets"
 NUMBERS = np.dtype([("values", np.uint64), ("width", np.int64)])
 TARGETS = np.dtype([("labels", NUMBERS), ("weights", NUMBERS), ("count", np.int64)])
-_EMPTY_SURVEY = Survey(np.inf, -np.inf, True)
+_EMPTY_RANGE = ValueRange(np.inf, -np.inf, True)
 
 
 def numbers(backend: CudaBackend, array: Array | None) -> np.ndarray:
@@ -21,56 +21,71 @@ def numbers(backend: CudaBackend, array: Array | None) -> np.ndarray:
     return np.array([(backend.address(array), 0 if array is None else array.itemsize)], NUMBERS)
 
 
-def _store(backend: CudaBackend, host: np.ndarray) -> tuple[Array, Survey]:
-    array, count = place(backend, host), len(host)
+def targets_record(backend: CudaBackend, targets: StoredTargets) -> np.ndarray:
+    """The kernels' `Targets`."""
+    labels, weights = (numbers(backend, array)[0] for array in (targets.labels, targets.weights))
+    return np.array([(labels, weights, targets.count)], TARGETS)
+
+
+def _store(backend: CudaBackend, host: np.ndarray) -> tuple[Array, ValueRange]:
+    array, count = backend.staging.place(host), len(host)
     if count == 0:
-        return array, _EMPTY_SURVEY
+        return array, _EMPTY_RANGE
     findings = backend.upload(np.array([np.iinfo(np.int64).min] * 2 + [0, 0]))
-    launch_over(backend, FILE, "survey", count, numbers(backend, array), np.int64(count), findings)
+    launch_over(backend, FILE, "find_range", count, numbers(backend, array), np.int64(count), findings)
     found = backend.download(findings)
     minus_lowest, highest = (found[:2] ^ ((found[:2] >> 63) & np.iinfo(np.int64).max)).view(np.float64)
-    survey = Survey(0.0 - float(minus_lowest), float(highest), not found[2])
-    fits_a_byte = survey.whole and survey.lowest >= 0 and survey.highest <= 255
+    value_range = ValueRange(0.0 - float(minus_lowest), float(highest), not found[2])
+    fits_a_byte = value_range.whole and value_range.lowest >= 0 and value_range.highest <= 255
     dtype = np.dtype(np.uint8 if fits_a_byte else np.float64 if found[3] else np.float32)
     if dtype == host.dtype:
-        return array, survey
+        return array, value_range
     narrowed = backend.empty(count, dtype)
     source = numbers(backend, array)
     launch_over(backend, FILE, "narrow", count, source, np.int64(count), np.int32(dtype.itemsize), narrowed)
-    return narrowed, survey
+    return narrowed, value_range
 
 
-class StoredTargets:
-    """Each is kept in the narrowest type that holds it exactly, since every round reads it."""
+class CudaTargets(CudaOperations, TargetOperations):
+    """`TargetOperations` on a GPU."""
 
-    def __init__(self, backend: CudaBackend, labels: np.ndarray, weights: np.ndarray | None) -> None:
+    def store(self, labels: np.ndarray, weights: np.ndarray | None) -> StoredTargets:
+        """In the narrowest type that holds each exactly, since every round reads them."""
         # Nearly every fit goes on to need the other two, and here they compile side by side.
-        backend.load(FILE, "losses/gradients", "losses/metrics")
-        self.count = len(labels)
-        self.labels, self.label_survey = _store(backend, labels)
-        self.weights: Array = None
-        self.weight_survey = _EMPTY_SURVEY
-        if weights is not None:
-            self.weights, self.weight_survey = _store(backend, weights)
-        self.record = (numbers(backend, self.labels)[0], numbers(backend, self.weights)[0], self.count)
-        """The fields of the kernels' `Targets`, for a struct that holds one."""
-        self.argument = np.array([self.record], TARGETS)
+        self.backend.load(FILE, "losses/gradients", "losses/metrics")
+        stored_labels, label_range = _store(self.backend, labels)
+        stored_weights, weight_range = (
+            (None, _EMPTY_RANGE) if weights is None else _store(self.backend, weights)
+        )
+        return StoredTargets(stored_labels, stored_weights, label_range, weight_range)
 
+    def sum_terms(
+        self, targets: StoredTargets, term: RowTerm, parameters: Sequence[float], weighted: bool
+    ) -> np.ndarray:
+        totals = self.backend.zeros((len(parameters), SUM_WIDTH), np.int64)
+        for index, parameter in enumerate(parameters):
+            options = (np.int32(term), np.float64(parameter), np.int32(weighted))
+            launch_over(
+                self.backend,
+                FILE,
+                "sum_terms",
+                targets.count,
+                targets_record(self.backend, targets),
+                *options,
+                totals[index],
+            )
+        return self.backend.download(totals)
 
-def sum_terms(
-    backend: CudaBackend, targets: StoredTargets, term: Term, parameters: Sequence[float], weighted: bool
-) -> np.ndarray:
-    """An exact sum on the host for each parameter."""
-    totals = backend.zeros((len(parameters), SUM_WIDTH), np.int64)
-    for index, parameter in enumerate(parameters):
-        options = (np.int32(term), np.float64(parameter), np.int32(weighted))
-        launch_over(backend, FILE, "sum_terms", targets.count, targets.argument, *options, totals[index])
-    return backend.download(totals)
-
-
-def weight_units(backend: CudaBackend, targets: StoredTargets, term: Term, scale: float) -> Array:
-    """Each row's weighted term times `scale`, rounded to int64."""
-    units = backend.empty(targets.count, np.int64)
-    options = (np.int32(term), np.float64(scale))
-    launch_over(backend, FILE, "weight_units", targets.count, targets.argument, *options, units)
-    return units
+    def integer_weights(self, targets: StoredTargets, term: RowTerm, scale: float) -> Array:
+        units = self.backend.empty(targets.count, np.int64)
+        options = (np.int32(term), np.float64(scale))
+        launch_over(
+            self.backend,
+            FILE,
+            "integer_weights",
+            targets.count,
+            targets_record(self.backend, targets),
+            *options,
+            units,
+        )
+        return units

@@ -3,14 +3,15 @@
 import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime.handles import KernelArgument
 from waveboost.backends.cuda.scoring import table_record
-from waveboost.backends.interface.growth import Blueprint, Selection
+from waveboost.backends.interface.growth_records import FeatureLayout, GrowthSpec
 from waveboost.backends.interface.records import (
     CANDIDATE,
     EXPONENTS,
     GROWN,
+    GROWTH_STATUS,
     NODE,
-    PROGRESS,
     ROUND,
     STATE,
     WORKSPACE,
@@ -43,33 +44,35 @@ def _offsets(sizes: dict[str, int], alignment: int) -> tuple[dict[str, int], int
 
 
 class Workspace:
-    def __init__(self, backend: CudaBackend, blueprint: Blueprint, rows: BinnedRows) -> None:
+    """Allocates the arrays of growth, and holds their addresses in the `record` that the kernels take."""
+
+    def __init__(self, backend: CudaBackend, spec: GrowthSpec, rows: BinnedRows) -> None:
         self._backend = backend
-        self._blueprint = blueprint
+        self._spec = spec
         self._divide_features(rows)
-        self.plane_cells = round_up(max(blueprint.cells, 1), 16)
-        self.node_capacity = round_up(blueprint.node_capacity + 1, 8)
+        self.plane_cells = round_up(max(spec.cells, 1), 16)
+        self.node_capacity = round_up(spec.node_capacity + 1, 8)
         self.record = record(
             WORKSPACE,
-            rules=blueprint.rules,
+            rules=spec.rules,
             row_bytes=self.row_bytes,
             stripe_bits=(rows.count * self.row_bytes // STRIPE_BYTES).bit_length()
             * (self.row_bytes <= GROUP),
-            feature_count=len(blueprint.features),
-            category_slots=blueprint.category_slots,
+            feature_count=len(spec.features),
+            category_slots=spec.category_slots,
             node_capacity=self.node_capacity,
             plane_cells=self.plane_cells,
-            rank_count=blueprint.rank_count,
+            rank_count=spec.rank_count,
         )
         self._arrays: list[Array] = []
-        self._features = backend.upload(blueprint.features.view(np.uint8))
+        self._features = backend.upload(spec.features.view(np.uint8))
         self.record["table"] = table_record(backend, rows, self._features)
-        self._hold("interactions", backend.upload(blueprint.interactions))
-        self._hold("penalties", backend.upload(blueprint.penalties))
+        self._hold("interactions", backend.upload(spec.interactions))
+        self._hold("penalties", backend.upload(spec.penalties))
         self._hold("packed_rows", backend.empty(rows.count * self.row_bytes, np.uint8))
         self.round = self._hold("round", backend.empty(ROUND.itemsize, np.uint8))
         self.round_on_host = backend.pinned(ROUND.itemsize, np.uint8)
-        self._allocate_selection()
+        self._allocate_layout()
         self._allocate_results()
         self._allocate_trees(rows.count)
 
@@ -80,19 +83,19 @@ class Workspace:
 
     def _divide_features(self, rows: BinnedRows) -> None:
         """Which features are read from packed rows, and which from their columns."""
-        dense = np.full(len(self._blueprint.features), rows.sparse is None)
+        dense = np.full(len(self._spec.features), rows.sparse is None)
         self._packable = (
-            dense & (self._blueprint.features["bins"] <= 256) & (self._backend.shared_bytes >= TILE_BYTES)
+            dense & (self._spec.features["bins"] <= 256) & (self._backend.shared_bytes >= TILE_BYTES)
         )
         self.column_features = np.flatnonzero(dense & ~self._packable).astype(np.int32)
         packable = int(self._packable.sum())
-        selected_bytes = packed_row_bytes(min(packable, self._blueprint.active_features))
+        selected_bytes = packed_row_bytes(min(packable, self._spec.active_features))
         # Packing a round's own features pays when it shortens the rows by a fifth.
         self.repacks = 5 * selected_bytes <= 4 * packed_row_bytes(packable) and packable > 0
         self.row_bytes = selected_bytes if self.repacks else packed_row_bytes(packable)
 
-    def _allocate_selection(self) -> None:
-        features, active = len(self._blueprint.features), self._blueprint.active_features
+    def _allocate_layout(self) -> None:
+        features, active = len(self._spec.features), self._spec.active_features
         lanes = round_up(self.row_bytes, GROUP)
         lengths = {
             "lane_cells": 2 * lanes,
@@ -100,48 +103,46 @@ class Workspace:
             "first_cells": features,
             "ordinals": features,
         }
-        lengths |= {"numeric": active, "categorical": active, "part_cells": self._blueprint.parts + 1}
-        self._selection_starts, length = _offsets(lengths, 1)
-        self._selection = self._backend.empty(length, np.int32)
-        for name, start in self._selection_starts.items():
-            self.record[name] = self._backend.address(self._selection) + 4 * start
+        lengths |= {"numeric": active, "categorical": active, "part_cells": self._spec.parts + 1}
+        self._layout_starts, length = _offsets(lengths, 1)
+        self._layout = self._backend.empty(length, np.int32)
+        for name, start in self._layout_starts.items():
+            self.record[name] = self._backend.address(self._layout) + 4 * start
 
-    def _lanes(self, selection: Selection) -> dict[str, np.ndarray]:
+    def _lanes(self, layout: FeatureLayout) -> dict[str, np.ndarray]:
         """What the bytes of a packed row hold."""
         packed = (
-            selection.active[self._packable[selection.active]]
-            if self.repacks
-            else np.flatnonzero(self._packable)
+            layout.active[self._packable[layout.active]] if self.repacks else np.flatnonzero(self._packable)
         )
-        first_cells = selection.first_cells[packed]
+        first_cells = layout.first_cells[packed]
         cells = np.zeros((round_up(self.row_bytes, GROUP), 2), np.int32)
         cells[: len(packed), 0], cells[: len(packed), 1] = (
             first_cells,
-            self._blueprint.feature_cells[packed] * (first_cells >= 0),
+            self._spec.feature_cells[packed] * (first_cells >= 0),
         )
         if self.row_bytes < GROUP:  # A tile holds such a row twice.
             cells[self.row_bytes :] = cells[: self.row_bytes]
-        return {"lane_cells": cells.ravel(), "lane_columns": self._blueprint.features["column"][packed]}
+        return {"lane_cells": cells.ravel(), "lane_columns": self._spec.features["column"][packed]}
 
-    def write_selection(self, selection: Selection) -> None:
-        host, lanes = np.full(self._selection.size, -1, np.int32), self._lanes(selection)
-        for name, start in self._selection_starts.items():
-            values = lanes[name] if name in lanes else getattr(selection, name)
+    def write_layout(self, layout: FeatureLayout) -> None:
+        host, lanes = np.full(self._layout.size, -1, np.int32), self._lanes(layout)
+        for name, start in self._layout_starts.items():
+            values = lanes[name] if name in lanes else getattr(layout, name)
             host[start : start + len(values)] = values
-        self._backend.write(self._selection, host)
+        self._backend.write(self._layout, host)
 
-    def forget_measure(self) -> None:
-        """Of the first tree."""
-        self._backend.clear(self.tallies)
+    def clear_counts(self) -> None:
+        """Discard what a look-ahead counted for the first tree."""
+        self._backend.clear(self.exponent_counts)
         for name, size in ("nodes", NODE.itemsize), ("listed", 4):
             self._backend.clear(self._trees[0, self._starts[name] :][:size])
 
     def _allocate_results(self) -> None:
-        backend, blueprint = self._backend, self._blueprint
-        batch, grown_type = blueprint.batch, blueprint.grown_type
-        self.tallies = self._hold("tallies", backend.zeros(batch * 2 * EXPONENTS, np.int64))
+        backend, spec = self._backend, self._spec
+        batch, grown_type = spec.batch, spec.grown_type
+        self.exponent_counts = self._hold("exponent_counts", backend.zeros(batch * 2 * EXPONENTS, np.int64))
         self.leaf_sums = self._hold(
-            "leaf_sums", backend.zeros(batch * 3 * (blueprint.rule("max_splits") + 1), np.int64)
+            "leaf_sums", backend.zeros(batch * 3 * (spec.rule("max_splits") + 1), np.int64)
         )
         self.grown = backend.zeros((batch, grown_type.itemsize), np.uint8)
         self.grown_offsets = {name: field[1] for name, field in (grown_type.fields or {}).items()}
@@ -152,41 +153,41 @@ class Workspace:
         self.record["grown_bytes"] = grown_type.itemsize
         self.grown_on_host = backend.pinned((2, batch, grown_type.itemsize), np.uint8)
         self.record["grown_on_host"] = self.grown_on_host.ctypes.data  # The GPU writes these two itself.
-        self.progress = backend.pinned(batch, PROGRESS)
-        self.record["progress"] = self.progress.ctypes.data
+        self.status = backend.pinned(batch, GROWTH_STATUS)
+        self.record["status"] = self.status.ctypes.data
 
     def _allocate_trees(self, rows: int) -> None:
-        blueprint = self._blueprint
-        nodes, children = self.node_capacity, 2 * blueprint.rule("max_jobs")
-        set_bytes = 4 * blueprint.rule("set_words")
+        spec = self._spec
+        nodes, children = self.node_capacity, 2 * spec.rule("max_jobs")
+        set_bytes = 4 * spec.rule("set_words")
         padding = np.full(
             -rows % ROUTE_TILE_ROWS, nodes - 1, np.uint16 if nodes <= SHORT_PLACES else np.uint32
         )
         cleared = {"state": STATE.itemsize, "nodes": nodes * NODE.itemsize, "listed": 4 * children}
         sizes = cleared | dict.fromkeys(["keys", "floors", "waiting", "links"], 8 * nodes)
         sizes |= {
-            "prospects": 16 * nodes,
+            "expansions": 16 * nodes,
             "popped": nodes,
             "numbers": 4 * nodes,
             "job_of_node": 2 * nodes,
             "routes": 4 * children,
             "sets": nodes * set_bytes,
-            "exhausted": nodes * 4 * -(-len(blueprint.features) // 32),
+            "exhausted": nodes * 4 * -(-len(spec.features) // 32),
             "built": 4 * children,
             "lists": 8 * children,
             "counted": 8 * children,
             "winners": 8 * children,
-            "candidates": children * len(blueprint.features) * CANDIDATE.itemsize,
-            "candidate_sets": children * blueprint.category_slots * set_bytes,
-            "histograms": blueprint.rule("slots") * 16 * self.plane_cells,
+            "candidates": children * len(spec.features) * CANDIDATE.itemsize,
+            "candidate_sets": children * spec.category_slots * set_bytes,
+            "histograms": spec.rule("slots") * 16 * self.plane_cells,
             "places": (rows + len(padding)) * padding.itemsize,
             "high_planes": 4 * round_up(rows, ROUTE_TILE_ROWS),
-            "low_planes": 0 if blueprint.rule("gradient_bits") == 16 else 4 * rows,
+            "low_planes": 0 if spec.rule("gradient_bits") == 16 else 4 * rows,
             "list": 8 * rows,
         }
         starts, tree_bytes = _offsets(sizes, _ALIGNMENT)
         self._starts = starts
-        self._trees = self._backend.empty((blueprint.batch, tree_bytes), np.uint8)
+        self._trees = self._backend.empty((spec.batch, tree_bytes), np.uint8)
         self.record["tree_bytes"] = tree_bytes
         for name, start in starts.items():
             self.record[name] = self._backend.address(self._trees) + start
@@ -194,3 +195,22 @@ class Workspace:
             self._backend.clear(tree[: starts["keys"]])
             end = starts["places"] + sizes["places"]
             self._backend.write(tree[end - padding.nbytes : end], padding)
+
+    def launch(
+        self,
+        file: str,
+        name: str,
+        grid: tuple[int, int],
+        threads: int,
+        *more: KernelArgument,
+        shared: int = 0,
+        early: bool = True,
+    ) -> None:
+        """Queue a kernel whose first argument is the workspace, with one `grid` for each tree."""
+        blocks = (*grid, self._spec.batch)
+        self._backend.launch(file, name, blocks, threads, self.record, *more, shared=shared, early=early)
+
+    def blocks(self, items: int, per_block: int, per_multiprocessor: int) -> int:
+        """Blocks for each tree, such that those of the whole batch run at once."""
+        resident = per_multiprocessor * self._backend.multiprocessors // self._spec.batch
+        return max(1, min(-(-items // per_block), resident))

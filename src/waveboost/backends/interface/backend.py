@@ -1,20 +1,28 @@
-"""What the layers above know about a device."""
+"""A device, as the layers above see it."""
 
-import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cache
 from types import ModuleType
-from typing import Any, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from waveboost.backends.interface.binning import BinningOperations
+from waveboost.backends.interface.curves import CurveOperations
+from waveboost.backends.interface.edges import EdgeOperations
+from waveboost.backends.interface.explanation import ExplanationOperations
+from waveboost.backends.interface.gradients import GradientOperations
+from waveboost.backends.interface.growth import GrowthOperations, Steps
+from waveboost.backends.interface.links import LinkOperations
+from waveboost.backends.interface.metrics import MetricOperations
+from waveboost.backends.interface.prediction import PredictionOperations
+from waveboost.backends.interface.ranking import RankingOperations
+from waveboost.backends.interface.sampling import SamplingOperations
+from waveboost.backends.interface.scoring import ScoringOperations
+from waveboost.backends.interface.selection import SelectionOperations
+from waveboost.backends.interface.staging import StagingOperations
+from waveboost.backends.interface.targets import TargetOperations
 from waveboost.structs.arrays import Array, Shape
-
-Steps: TypeAlias = Callable[[], None]
-
-_import = cache(importlib.import_module)  # Predicting one row would notice each look-up.
 
 
 class Backend(ABC):
@@ -23,19 +31,16 @@ class Backend(ABC):
     name: str
     """`cpu` or `cuda`."""
     memory_name = "host memory"
-    cell_alignment = 1
-    """A dense feature's cells start at a multiple of this in a histogram."""
-    xp: Any
-    """NumPy or CuPy, for the rare step that needs no kernel of its own, such as a sort."""
+    gpu: int | None = None
+    """The number of the GPU, or None for the CPU."""
 
-    def operations(self, family: str) -> ModuleType:
-        """This device's module for a family of operations. Its twin has the same names and results."""
-        return _import(f"waveboost.backends.{self.name}.{family}")
+    xp: ModuleType
+    """NumPy or CuPy, for the rare step that needs no kernel of its own, such as a sort."""
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         return None
 
     @abstractmethod
@@ -86,3 +91,65 @@ class Backend(ABC):
     def release(self) -> None:
         """Give back the memory of arrays that no longer exist."""
         return None
+
+    # The families of operations. Each loads at its first use, since a job needs only a few.
+
+    @property
+    @abstractmethod
+    def staging(self) -> StagingOperations: ...
+
+    @property
+    @abstractmethod
+    def edges(self) -> EdgeOperations: ...
+
+    @property
+    @abstractmethod
+    def binning(self) -> BinningOperations: ...
+
+    @property
+    @abstractmethod
+    def targets(self) -> TargetOperations: ...
+
+    @property
+    @abstractmethod
+    def gradients(self) -> GradientOperations: ...
+
+    @property
+    @abstractmethod
+    def metrics(self) -> MetricOperations: ...
+
+    @property
+    @abstractmethod
+    def curves(self) -> CurveOperations: ...
+
+    @property
+    @abstractmethod
+    def ranking(self) -> RankingOperations: ...
+
+    @property
+    @abstractmethod
+    def sampling(self) -> SamplingOperations: ...
+
+    @property
+    @abstractmethod
+    def selection(self) -> SelectionOperations: ...
+
+    @property
+    @abstractmethod
+    def scoring(self) -> ScoringOperations: ...
+
+    @property
+    @abstractmethod
+    def growth(self) -> GrowthOperations: ...
+
+    @property
+    @abstractmethod
+    def prediction(self) -> PredictionOperations: ...
+
+    @property
+    @abstractmethod
+    def explanation(self) -> ExplanationOperations: ...
+
+    @property
+    @abstractmethod
+    def links(self) -> LinkOperations: ...

@@ -1,254 +1,137 @@
-"""What the grower and a back end's `growth` operations tell each other."""
+"""The steps of growing a batch of trees on one rank's rows.
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+Steps only queue work, so `Backend.record` can record them, and they leave a finished tree alone. The other
+methods of `TreeBuilder` cannot be recorded.
+"""
 
-import numpy as np
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
 
-from waveboost.backends.interface.backend import Steps
-from waveboost.backends.interface.records import CANDIDATE, LEAF, MESSAGE_HEADER, SPLIT
+from waveboost.backends.interface.gradients import GradientWriter
+from waveboost.backends.interface.growth_records import (
+    Batch,
+    FeatureLayout,
+    GrownTree,
+    GrowthSpec,
+    GrowthStatus,
+)
 from waveboost.structs.arrays import Array
+from waveboost.structs.rows import BinnedRows
+
+Steps: TypeAlias = Callable[[], None]
+"""Queues one step or several."""
 
 
-def set_words(features: np.ndarray) -> int:
-    """The 32-bit words in a bit set of the bins of any categorical feature."""
-    return -(-int(features["bins"][features["category_slot"] >= 0].max(initial=0)) // 32)
+class RowSteps(Protocol):
+    """The steps that pass over this rank's rows."""
 
-
-@dataclass(frozen=True)
-class Blueprint:
-    """The rules and sizes of growth. All but `rules["first_row"]` and `rank` are the same on every rank."""
-
-    rules: np.ndarray
-    features: np.ndarray
-    interactions: np.ndarray
-    """uint64 [feature][word]: the interaction groups that hold the feature."""
-    penalties: np.ndarray
-    """By depth: the factor on the gain of a monotone split."""
-    batch: int
-    """The trees that grow in the same waves."""
-    active_features: int
-    node_features: int
-    feature_cells: np.ndarray
-    """By feature: its bins, and the empty cells that align the next feature's."""
-    cells: int
-    """The most that a histogram can have."""
-    node_capacity: int
-    rank: int
-    rank_count: int
-    parts: int
-    """Into how many parts the ranks divide the split search: one, or one each."""
-
-    def rule(self, name: str) -> Any:
-        return self.rules[name].item()
-
-    @cached_property
-    def category_slots(self) -> int:
-        return int(np.count_nonzero(self.features["category_slot"] >= 0))
-
-    @cached_property
-    def grown_type(self) -> np.dtype[Any]:
-        """Room for the largest tree."""
-        splits = self.rule("max_splits")
-        fields = [
-            ("split_count", np.int64),
-            ("splits", SPLIT, (splits,)),
-            ("values", np.float64, (splits + 1,)),
-            ("leaves", LEAF, (splits + 1,)),
-            ("sets", np.uint32, (splits, self.rule("set_words"))),
-        ]
-        return np.dtype(fields, align=True)
-
-    def histogram_words(self, lists: int, width: int) -> int:
-        """The length of a message of histograms, each part of which has `width` cells."""
-        return self.parts * lists * (MESSAGE_HEADER + 2 * width)
-
-    def winner_words(self, children: int) -> int:
-        """The length of a message of best splits, for this many children of each tree."""
-        entry = CANDIDATE.itemsize // 8 + (self.rule("set_words") + 1) // 2
-        return int(children * self.batch * self.rank_count * entry)
-
-    @cached_property
-    def message_capacity(self) -> int:
-        if self.rank_count == 1:
-            return 0
-        children = 2 * self.rule("max_jobs")
-        width = min(self.cells, self.cells // self.parts + 1 + int(self.feature_cells.max(initial=0)))
-        return max(self.histogram_words(children * self.batch, width), self.winner_words(children))
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The features that a round's trees may use, and where their bins lie in a histogram. All int32."""
-
-    active: np.ndarray
-    first_cells: np.ndarray
-    """By feature, or -1."""
-    ordinals: np.ndarray
-    """By feature: its position in `active`."""
-    numeric: np.ndarray
-    """With `categorical`, the features that this rank searches."""
-    categorical: np.ndarray
-    part_cells: np.ndarray
-    """Where each part's cells start, and where the last one's end."""
-
-    @cached_property
-    def cells(self) -> int:
-        return int(self.part_cells[-1])
-
-    @cached_property
-    def part_width(self) -> int:
-        return int(np.diff(self.part_cells).max())
-
-
-class Batch(NamedTuple):
-    """The trees from `first_tree` of a round. The arrays are the whole round's."""
-
-    gradients: Array
-    in_bag: Array | None
-    scores: Array | None
-    """The training scores, if the finished trees are to be added to them."""
-    shrinkage: float
-    round_number: int
-    first_tree: int
-    measured: bool = False
-    """Whether the last look-ahead holds: nothing has changed the scores or the round's number since."""
-
-
-class Progress(NamedTuple):
-    """Where a batch of trees stands after a plan."""
-
-    finished: bool
-    finite: bool
-    """Whether every gradient is a number."""
-    expansions: int
-    """The most nodes that any tree has split, whether or not it keeps them."""
-    waves: int
-    lists: int
-    """The histograms that the next wave builds, for all the trees."""
-    children: int
-    """The most new nodes of any tree."""
-
-
-class GrownTree(NamedTuple):
-    """A tree in terms of bins and stored features, with values that are not yet shrunk."""
-
-    splits: np.ndarray
-    values: np.ndarray
-    leaves: np.ndarray
-    sets: np.ndarray
-
-    @classmethod
-    def trimmed(cls, grown: np.void) -> "GrownTree":
-        count = int(grown["split_count"])
-        parts = grown["splits"][:count], grown["values"][: count + 1], grown["leaves"][: count + 1]
-        # As bytes, since NumPy copies records field by field.
-        splits, values, leaves = (part.view(np.uint8).copy().view(part.dtype) for part in parts)
-        return cls(splits, values, leaves, grown["sets"][:count].copy())
-
-
-class Update(NamedTuple):
-    """score = (score * keep + offset) + leaf value * factor"""
-
-    keep: float
-    offset: float
-    factor: float
-
-
-class Growth(ABC):
-    """The steps of growing a batch of trees on one rank's rows. A wave leaves a finished tree alone.
-
-    Steps only queue work, and can be recorded; `select`, `begin`, the marks and what waits for them cannot.
-    """
-
-    tallies: Array
-    """The counts of the gradients' binary exponents, to be summed over the ranks."""
+    exponent_counts: Array
+    """A histogram of the binary exponents of the gradients and hessians, to be summed over the ranks."""
     leaf_sums: Array
-    """Likewise each leaf's gradient, hessian and rows."""
-    message: Array
-    runs_ahead = False
-    """Whether steps wait in a queue, and a batch may be delivered before the last one is received."""
-    can_repeat = False
-    """Whether it has `repeat`."""
+    """Each leaf's gradient, hessian and row count, to be summed over the ranks."""
 
-    def repeat(self, waves: Steps) -> None:
-        """Queue `waves`, again and again until every tree is finished. For recordings only."""
-        raise NotImplementedError
+    def count_exponents(self) -> None:
+        """Fill `exponent_counts`, from which the fixed-point scale is chosen."""
 
-    def look_ahead(self, writer: object) -> bool:
-        """Ask that `deliver` also write and measure the next round's gradients. Returns whether it will.
-
-        `writer` is an objective's. There must be one tree a round, and no bag.
-        """
-        return False
-
-    @abstractmethod
-    def select(self, selection: Selection) -> None: ...
-
-    @abstractmethod
-    def begin(self, batch: Batch) -> None: ...
-
-    @abstractmethod
-    def measure(self) -> None:
-        """Fill `tallies`."""
-
-    @abstractmethod
     def build_root(self) -> None:
         """Choose the scale, turn the gradients into integers, and build the root's histogram."""
 
-    @abstractmethod
     def build_children(self) -> None:
         """Route the rows through the planned splits, and build the histograms that the plan lists."""
 
-    @abstractmethod
-    def pack_histograms(self) -> None: ...
-
-    @abstractmethod
-    def unpack_histograms(self) -> None: ...
-
-    @abstractmethod
-    def find_splits(self) -> None:
-        """Find each new node's best split among this rank's features."""
-
-    @abstractmethod
-    def pack_winners(self, children: int) -> None: ...
-
-    @abstractmethod
-    def unpack_winners(self, children: int) -> None: ...
-
-    @abstractmethod
-    def plan(self, reports: bool = True) -> None:
-        """Choose the next wave's splits, or finish the tree. `progress` sees only plans that report."""
-
-    @abstractmethod
-    def mark(self) -> None:
-        """Note the place in the queue that `progress` will wait for."""
-
-    @abstractmethod
-    def progress(self) -> Progress: ...
-
-    @abstractmethod
     def sum_leaves(self) -> None:
         """Give each row its leaf in the pruned trees, and fill `leaf_sums`."""
 
-    @abstractmethod
-    def set_leaf_values(self) -> None: ...
-
-    @abstractmethod
-    def leaves_and_values(self, leaves: Array) -> Array:
-        """For a batch of one tree: write each row's int32 leaf, negative if out of the bag,
-        and return the leaf values, which the caller may change."""
-
-    @abstractmethod
     def deliver(self) -> None:
         """Add the finished trees to the batch's scores, and send them to the host."""
 
-    @abstractmethod
+
+class TreeSteps(Protocol):
+    """The steps that read only histograms and nodes, whose cost does not depend on the rows."""
+
+    def find_splits(self) -> None:
+        """Find each new node's best split among this rank's features."""
+
+    def plan(self, reports: bool = True) -> None:
+        """Choose the next wave's splits, or finish the tree. `status` sees only plans that report."""
+
+    def set_leaf_values(self) -> None:
+        """Give each leaf its Newton step, from `leaf_sums`."""
+
+
+class Exchange(Protocol):
+    """The steps that copy a wave's results to and from the buffer that the ranks sum."""
+
+    message: Array
+
+    def pack_histograms(self) -> None:
+        """Write the histograms that were just built, in one part for each searching rank."""
+
+    def unpack_histograms(self) -> None:
+        """Replace this rank's part of those histograms with their sums."""
+
+    def pack_winners(self, children: int) -> None:
+        """Write this rank's best splits and zero the other ranks' entries, so that a sum gathers them."""
+
+    def unpack_winners(self, children: int) -> None:
+        """Make every rank's best splits the candidates of the next plan."""
+
+
+class TreeBuilder(RowSteps, TreeSteps, Protocol):
+    """A back end's memory and steps for growing trees."""
+
+    is_asynchronous: bool
+    """Whether steps wait in a queue, so that a batch may be delivered before the last one is received."""
+    can_repeat: bool
+    """Whether `repeat` works."""
+
+    def exchange(self) -> Exchange:
+        """Allocate the message between ranks."""
+
+    def select(self, layout: FeatureLayout) -> None:
+        """Use these features from the next batch on."""
+
+    def begin(self, batch: Batch) -> None:
+        """Point the steps at a new batch."""
+
+    def repeat(self, waves: Steps) -> None:
+        """Record a loop that runs `waves` on the device until every tree is finished."""
+
+    def look_ahead(self, writer: GradientWriter) -> bool:
+        """Ask that `deliver` also write the next round's gradients and count their exponents.
+
+        Returns whether it will. There must be one tree a round, and no bag.
+        """
+
+    def mark_status(self) -> None:
+        """Note the place in the queue that `status` will wait for."""
+
+    def status(self) -> GrowthStatus:
+        """What the last reporting plan before the mark found."""
+
+    def leaves_and_values(self, leaves: Array) -> Array:
+        """Write each row's int32 leaf, negative if out of the bag, and return the leaf values.
+
+        For a batch of one tree. The caller may change the values before `deliver`.
+        """
+
     def mark_delivery(self) -> None:
         """Note the place in the queue that `receive_trees` will wait for."""
 
-    @abstractmethod
     def receive_trees(self) -> list[GrownTree]:
         """The trees that were last delivered."""
+
+
+class GrowthOperations(Protocol):
+    """Creates a `TreeBuilder`, and tells its sizes beforehand."""
+
+    max_batch: int
+    """The most trees that can grow in the same waves."""
+    cell_alignment: int
+    """A dense feature's cells start at a multiple of this in a histogram."""
+
+    def row_bytes(self, rows: int, byte_features: int, gradient_bits: int | str) -> int:
+        """The memory that one tree takes for its rows, with this many dense features of up to 256 bins."""
+
+    def tree_builder(self, spec: GrowthSpec, rows: BinnedRows) -> TreeBuilder:
+        """Allocate the memory and load the kernels."""

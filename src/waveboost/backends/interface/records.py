@@ -9,7 +9,7 @@ import numpy as np
 _HEADER = Path(__file__).parents[1] / "cuda" / "kernels" / "tree" / "records.cuh"
 
 
-def _read_structs() -> dict[str, np.dtype[Any]]:
+def _read_structs() -> dict[str, np.dtype[np.void]]:
     types: dict[str, Any] = {"int": np.int32, "i64": np.int64, "u64": np.uint64}
     types |= {"float": np.float32, "double": np.float64}
     for struct, body in re.findall(r"^struct (\w+) \{(.*?)^\};", _HEADER.read_text("utf-8"), re.M | re.S):
@@ -27,7 +27,7 @@ CANDIDATE = _structs["Candidate"]
 NODE = _structs["Node"]
 SPLIT = _structs["Split"]
 LEAF = _structs["Leaf"]
-PROGRESS = _structs["Progress"]
+GROWTH_STATUS = _structs["GrowthStatus"]
 STATE = _structs["State"]
 ROUND = _structs["Round"]
 UPDATE = _structs["Update"]
@@ -45,7 +45,7 @@ MESSAGE_HEADER = 3
 """The rows, gradient and hessian that go before each histogram in a message."""
 
 
-def record(dtype: np.dtype[Any], **fields: Any) -> np.ndarray:
+def record(dtype: np.dtype[np.void], **fields: Any) -> np.ndarray:
     """An array of one record, zero where no field is given."""
     array = np.zeros(1, dtype)
     for name, value in fields.items():

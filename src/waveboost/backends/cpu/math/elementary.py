@@ -3,11 +3,13 @@
 They use only exactly rounded operations, in a fixed order, and no branches, so loops over them vectorise.
 """
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from waveboost.backends.cpu.runtime.compiler import helper
+
+Real = TypeVar("Real", float, np.float32)
 
 LOG2_E = 1.4426950408889634
 # The high parts have so few bits that their products with an exponent are exact.
@@ -22,30 +24,30 @@ ZERO32, ONE32 = np.float32(0), np.float32(1)
 
 
 @helper
-def at_least(value: Any, bound: Any) -> Any:
+def at_least(value: Real, bound: Real) -> Real:
     """Unlike `max`, this keeps a NaN on every device."""
     return bound if value < bound else value
 
 
 @helper
-def at_most(value: Any, bound: Any) -> Any:
+def at_most(value: Real, bound: Real) -> Real:
     return bound if value > bound else value
 
 
 @helper
-def ordered(value: float) -> Any:
+def ordered(value: float) -> np.int64:
     """An int64 that sorts as the number does, with -0 equal to 0."""
     bits = np.float64(value + 0.0).view(np.int64)
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 
 
 @helper
-def from_ordered(key: Any) -> Any:
+def from_ordered(key: np.int64) -> float:
     return np.int64(key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF)).view(np.float64)
 
 
 @helper
-def _exp_parts(x: float) -> tuple[Any, float]:
+def _exp_parts(x: float) -> tuple[float, float]:
     """A power of two and an excess, with exp(x) = power * (1 + excess). It saturates near 1e+-308."""
     x = at_most(at_least(x, -708.0), 709.0)
     rounded = x * LOG2_E + _ROUNDER
@@ -103,7 +105,7 @@ def softplus(x: float) -> float:
 
 
 @helper
-def decay32(x: Any) -> Any:
+def decay32(x: np.float32) -> np.float32:
     """exp(-x) in float32, for x >= 0. It stops falling at 1e-26, well clear of the slow subnormals."""
     x = -at_most(x, np.float32(60))
     rounded = x * np.float32(LOG2_E) + _ROUNDER32
@@ -116,7 +118,7 @@ def decay32(x: Any) -> Any:
 
 
 @helper
-def chances32(x: Any) -> tuple[Any, Any]:
+def logistic32(x: np.float32) -> tuple[np.float32, np.float32]:
     """The logistic function of x and of -x in float32, each accurate where it is tiny."""
     odds = decay32(abs(x))
     larger = ONE32 / (ONE32 + odds)

@@ -1,20 +1,28 @@
 """How CPU kernels are compiled, and the helpers that all of them share."""
 
+import ast
 import hashlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.ccallback import CFunc
+from numba.core.types import Type
 
 from waveboost.backends.compile_notice import announce_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+_FIRST_DEFINITION = re.compile(rb"^(?:def |class |@)", re.MULTILINE)
+"""Imports come before it, and parsing whole files would slow every start."""
 
 
 class _CompileListener(event.Listener):
@@ -33,31 +41,62 @@ event.register("numba:compile", _CompileListener())
 
 @cache
 def _source(module: str) -> tuple[bytes, list[str]]:
-    """The digest of an imported module's file, and the modules of its package that it imports from."""
-    text, package = Path(sys.modules[module].__file__ or "").read_bytes(), module.partition(".")[0]
-    imported = re.findall(rf"^from ({package}\.[\w.]+) import", text.decode(errors="replace"), re.M)
-    return hashlib.sha256(text).digest(), imported
+    """The digest of a loaded module's file, and the loaded modules of its own package that it imports."""
+    text = Path(sys.modules[module].__file__ or "").read_bytes()
+    imported = []
+    for statement in ast.parse(_FIRST_DEFINITION.split(text, maxsplit=1)[0]).body:
+        if isinstance(statement, ast.ImportFrom):
+            origin = resolve_name(
+                "." * statement.level + (statement.module or ""), sys.modules[module].__package__
+            )
+            imported += [origin, *(f"{origin}.{alias.name}" for alias in statement.names)]
+        elif isinstance(statement, ast.Import):
+            imported += [alias.name for alias in statement.names]
+    package = module.partition(".")[0] + "."
+    own = [name for name in imported if name.startswith(package) and name in sys.modules]
+    return hashlib.sha256(text).digest(), own
 
 
-def _stamp(module: str) -> bytes:
-    """Changes with any file from which a module's kernels can have taken a helper or a constant."""
+def _stamp(module: str) -> str:
+    """A digest of every file from which a module's kernels can have taken a helper or a constant."""
     modules = [module]
     for name in modules:
-        modules += [other for other in _source(name)[1] if other not in modules]
-    return hashlib.sha256(b"".join(_source(name)[0] for name in modules)).digest()
+        modules += [other for other in dict.fromkeys(_source(name)[1]) if other not in modules]
+    return hashlib.sha256(b"".join(_source(name)[0] for name in modules)).hexdigest()[:12]
+
+
+def name_by_sources(function: Callable[..., object]) -> bool:
+    """Put the stamp of a function's sources in its name, and return whether they could be read.
+
+    Numba names cache files after the function, but watches only its own file. So without this, a kernel
+    would keep its old helpers after an upgrade.
+    """
+    try:
+        function.__qualname__ += f"_{_stamp(function.__module__)}"
+    except OSError:
+        return False
+    return True
 
 
 def kernel(function: Function, allocates: bool = True) -> Function:
     """Compile at the first call, without the GIL and without fast math, which would change the bits."""
+    can_cache = name_by_sources(function)
     options: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
     compiled = numba.njit(nogil=True, **options)(function)
-    # Without a writable folder or the source files, each process compiles for itself.
-    with suppress(RuntimeError, OSError):
-        stamp = _stamp(function.__module__)
-        compiled.enable_caching()
-        # Numba watches only the kernel's own file, so an upgrade would leave it with its old helpers.
-        compiled._cache._cache_file._source_stamp = stamp
+    if can_cache:
+        with suppress(RuntimeError):  # Without a writable folder, each process compiles for itself.
+            compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def compile_callback(function: Callable[..., None], arguments: Iterable[Type], can_cache: bool) -> CFunc:
+    """Compile a function that allocates nothing, for calls through its address."""
+    options: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+    build = partial(numba.cfunc, numba.void(*arguments), **options)
+    try:
+        return build(cache=can_cache)(function)
+    except RuntimeError:  # No folder is writable.
+        return build()(function)
 
 
 def helper(function: Function) -> Function:
@@ -72,13 +111,3 @@ def helper(function: Function) -> Function:
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
     """The range of `count` items that falls to one of `parts` threads."""
     return count * part // parts, count * (part + 1) // parts
-
-
-@helper
-def collect(copies: Any, totals: Any) -> None:
-    """Set `totals` to the sum of the starts of the threads' copies, and clear those for the next time."""
-    for at in range(len(totals)):
-        totals[at] = 0
-    for copy in copies:
-        for at in range(len(totals)):
-            totals[at], copy[at] = totals[at] + copy[at], 0

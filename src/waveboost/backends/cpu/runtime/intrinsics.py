@@ -1,28 +1,40 @@
-"""Processor instructions that Numba has no name for. Arrays are contiguous, and indices are flat."""
+"""Instructions that Numba has no name for. Arrays are contiguous, and indices are flat."""
 
-from collections.abc import Callable
-from typing import Any
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.types import Type
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-instruction: Callable[[Callable[..., Any]], Any] = intrinsic
+Values: TypeAlias = Sequence[ir.Value]
+Typing: TypeAlias = tuple[Signature, Callable[..., ir.Value]]
+"""An instruction's signature, and the function that generates its code."""
+
+instruction: Callable[[Callable[..., Typing]], Callable[..., Any]] = intrinsic
 CAN_PAUSE = binding.get_process_triple().startswith("x86_64")
 _WORD = ir.IntType(64)
 _ROUTINE = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
 
 
-def _element_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _element_pointer(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+) -> ir.Value:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
 
 
-def _atomic(operation: str, array: Any, index: Any) -> Any:
+def _atomic(operation: str, array: Type, index: Type) -> Typing:
     """An instruction that changes an int64 by LLVM's `operation`, and returns what it held."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         pointer = _element_pointer(context, builder, signature, arguments)
         return builder.atomic_rmw(operation, pointer, arguments[2], "acq_rel")
 
@@ -30,32 +42,36 @@ def _atomic(operation: str, array: Any, index: Any) -> Any:
 
 
 @instruction
-def fetch_and_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
+def fetch_and_add(_: object, array: Type, index: Type, amount: Type) -> Typing:
     """Add to an int64 atomically, and return what it held."""
     return _atomic("add", array, index)
 
 
 @instruction
-def exchange(_: Any, array: Any, index: Any, value: Any) -> Any:
+def atomic_exchange(_: object, array: Type, index: Type, value: Type) -> Typing:
     """Replace an int64 atomically, and return what it held."""
     return _atomic("xchg", array, index)
 
 
 @instruction
-def observe(_: Any, array: Any, index: Any) -> Any:
+def atomic_load(_: object, array: Type, index: Type) -> Typing:
     """Read an int64 that other threads change, and see all that they wrote before it."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         return builder.load_atomic(_element_pointer(context, builder, signature, arguments), "acquire", 8)
 
     return types.int64(array, index), generate
 
 
 @instruction
-def pause(_: Any) -> Any:
+def pause(_: object) -> Typing:
     """Leave the core to its other hardware thread for some tens of nanoseconds, if `CAN_PAUSE`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         if CAN_PAUSE:
             kind = ir.FunctionType(ir.VoidType(), [])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
@@ -65,10 +81,12 @@ def pause(_: Any) -> Any:
 
 
 @instruction
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def prefetch(_: object, array: Type, index: Type) -> Typing:
     """Start loading an element. It is harmless out of bounds."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         pointer = builder.bitcast(_element_pointer(context, builder, signature, arguments), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -80,10 +98,12 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @instruction
-def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+def add_pair(_: object, array: Type, index: Type, first: Type, second: Type) -> Typing:
     """Add to an int64 and to the next, as one vector."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         pair = ir.VectorType(_WORD, 2)(ir.Undefined)
         for lane, value in enumerate(arguments[2:]):
             pair = builder.insert_element(pair, value, cgutils.int32_t(lane))
@@ -95,39 +115,43 @@ def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
     return types.void(array, index, types.int64, types.int64), generate
 
 
-def _define_routine(kernel: Any, saved_type: Any) -> Any:
-    """A function of saved arguments and a part, which calls `kernel` with the part for the first of them."""
-    routine = ir.Function(kernel.module, _ROUTINE, kernel.name + ".part")
-    routine.linkage = "internal"
-    builder = ir.IRBuilder(routine.append_basic_block())
-    saved = builder.load(builder.inttoptr(routine.args[0], saved_type.as_pointer()))
-    arguments = [builder.extract_value(saved, at) for at in range(1, len(saved_type))]
-    # Numba's functions take places for their result and their exception before their arguments.
-    places = [builder.alloca(place.type.pointee) for place in kernel.args[: -len(saved_type)]]
-    builder.call(kernel, [*places, routine.args[1], *arguments], attrs=("noinline",))
+def _define_trampoline(module: ir.Module, saved_type: ir.LiteralStructType) -> ir.Function:
+    """A function of (address of a saved call, part), which makes that call with `part` in front."""
+    trampoline = ir.Function(module, _ROUTINE, module.get_unique_name("trampoline"))
+    trampoline.linkage = "internal"
+    builder = ir.IRBuilder(trampoline.append_basic_block())
+    saved = builder.load(builder.inttoptr(trampoline.args[0], saved_type.as_pointer()))
+    address, *arguments = (builder.extract_value(saved, at) for at in range(len(saved_type)))
+    callback = ir.FunctionType(ir.VoidType(), [_WORD, *(argument.type for argument in arguments)])
+    builder.call(builder.inttoptr(address, callback.as_pointer()), [trampoline.args[1], *arguments])
     builder.ret_void()
-    return routine
+    return trampoline
 
 
 @instruction
-def this_call(_: Any) -> Any:
-    """Two addresses with which `repeat_call` calls the running kernel again, until that returns."""
+def bind_call(_: object, address: Type, values: types.BaseTuple) -> Typing:
+    """Save a call of the `cfunc` at `address` on the stack, and return two addresses for `call_bound`."""
     result = types.UniTuple(types.int64, 2)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = cgutils.make_anonymous_struct(builder, context.call_conv.get_arguments(builder.function))
-        saved = cgutils.alloca_once_value(builder, values)
-        routine = _define_routine(builder.function, values.type)
-        return context.make_tuple(builder, result, [builder.ptrtoint(at, _WORD) for at in (routine, saved)])
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
+        call = cgutils.make_anonymous_struct(
+            builder, [arguments[0], *cgutils.unpack_tuple(builder, arguments[1])]
+        )
+        pointers = _define_trampoline(builder.module, call.type), cgutils.alloca_once_value(builder, call)
+        return context.make_tuple(builder, result, [builder.ptrtoint(pointer, _WORD) for pointer in pointers])
 
-    return result(), generate
+    return result(types.int64, values), generate
 
 
 @instruction
-def repeat_call(_: Any, routine: Any, saved: Any, part: Any) -> Any:
-    """Make the call that `this_call` described, with `part` for its first argument."""
+def call_bound(_: object, trampoline: Type, saved: Type, part: Type) -> Typing:
+    """From any thread, make the call that `bind_call` saved, with `part` as its first argument."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         builder.call(builder.inttoptr(arguments[0], _ROUTINE.as_pointer()), arguments[1:])
         return context.get_dummy_value()
 
@@ -135,10 +159,25 @@ def repeat_call(_: Any, routine: Any, saved: Any, part: Any) -> Any:
 
 
 @instruction
-def call_address(_: Any, address: Any) -> Any:
+def type_digest(_: object, value: Type) -> Typing:
+    """A positive constant that identifies the value's type, and is the same in every process."""
+    digest = int.from_bytes(hashlib.sha256(str(value).encode()).digest()[:7]) + 1
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
+        return _WORD(digest)
+
+    return types.int64(value), generate
+
+
+@instruction
+def call_address(_: object, address: Type) -> Typing:
     """Call a C function that takes nothing and returns an int."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         kind = ir.FunctionType(cgutils.int32_t, [])
         return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [])
 

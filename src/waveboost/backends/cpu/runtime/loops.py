@@ -1,14 +1,12 @@
 """Loops over rows: shared among threads, and compiled for one formula at a time."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import cast
 
 from numba.extending import register_jitable
 
-from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.backend import CpuBackend, Result
 from waveboost.backends.cpu.runtime.compiler import Function, kernel
-
-Result = TypeVar("Result")
 
 
 def in_spans(backend: CpuBackend, count: int, work: Callable[[slice], Result], cost: int = 1) -> list[Result]:
@@ -20,12 +18,12 @@ def in_spans(backend: CpuBackend, count: int, work: Callable[[slice], Result], c
     return backend.run(run, backend.parts(count * cost))
 
 
-def formula(function: Function) -> Function:
-    """A helper that a loop may close over. It stays a plain function, so Numba can cache that loop."""
+def inlined(function: Function) -> Function:
+    """Mark a formula that a loop closes over. It stays a plain function, so Numba can cache that loop."""
     return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
 
 
-def specialised(loop: Function, inner: Callable[..., Any]) -> Function:
+def specialised(loop: Function, inner: Callable[..., object]) -> Function:
     """The kernel of a loop that closes over the formula `inner`, with cache files of its own."""
     loop.__qualname__ = f"{loop.__name__}_{inner.__name__}"
     return kernel(loop)

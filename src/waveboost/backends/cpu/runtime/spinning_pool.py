@@ -1,10 +1,10 @@
-"""Threads that join a kernel within microseconds, since they wait for it outside Python.
+"""A thread pool whose workers join a kernel within microseconds, because they poll for it outside Python.
 
-Starting a part through Python takes the GIL, which costs more than a whole wave of a small tree. So the
-caller enters a `team_kernel` alone, with `EVERY_PART`, and posts that call on a board. It then takes parts
-like any member, so it never depends on one turning up. Members leave after about a millisecond without work.
+Handing work to a thread through Python takes the GIL, which costs more than a whole wave of a small tree.
+So the caller publishes a call in the pool's control block, an int64 array, and runs parts of it like any
+worker. It never depends on a worker turning up. Workers exit after about a millisecond without work.
 
-Each thread prefers the part with its seat's number, and each part its own share of the tasks. So a thread
+Each thread prefers the part with its own number, and each part its own share of the tasks. So a thread
 meets the same data in call after call, and finds it in its own cache.
 """
 
@@ -13,148 +13,190 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Concatenate, Generic, ParamSpec, cast
 
+import numba
 import numpy as np
+from numba.core.ccallback import CFunc
 
-from waveboost.backends.cpu.runtime.compiler import Function, helper, kernel, share
+from waveboost.backends.cpu.runtime.compiler import compile_callback, helper, kernel, name_by_sources, share
 from waveboost.backends.cpu.runtime.intrinsics import (
     CAN_PAUSE,
+    atomic_exchange,
+    atomic_load,
+    bind_call,
     call_address,
-    exchange,
+    call_bound,
     fetch_and_add,
-    observe,
     pause,
-    repeat_call,
+    type_digest,
 )
 from waveboost.backends.cpu.runtime.memory import aligned_zeros
 from waveboost.utils.threads import core_count, submit
 
-EVERY_PART = -1
-# The places on a board. Those that different threads write are a line apart.
+Arguments = ParamSpec("Arguments")
+
+# The control block's fields. Those that different threads write are a cache line apart.
 _LINE = 16
-_OPEN_PARTS, _PARTS, _ROUTINE, _ARGUMENTS, _DONE_PARTS, _DEPARTURES, _YIELD = 0, 1, 2, 3, 16, 32, 33
-# Then a line for each seat, and for the part of the same number.
-_CLAIMED, _TAKEN_TASKS, _EMPTIED_SHARES, _OCCUPIED = 48, 49, 50, 51
-_LOOKS = 200 if CAN_PAUSE else 8000
-"""How often a waiting thread looks before it offers its core to others."""
-_PATIENCE = 250
-"""How many times an idle member does so before it leaves."""
+_OPEN_PARTS, _PARTS, _TRAMPOLINE, _SAVED_CALL, _DONE_PARTS, _EXITS, _YIELD = 0, 1, 2, 3, 16, 32, 33
+# Then a line for each thread, and for the part of the same number.
+_CLAIMED, _TAKEN_TASKS, _EMPTIED_SHARES, _IS_RUNNING = 48, 49, 50, 51
 
-
-def team_kernel(function: Function) -> Function:
-    """A kernel of `(part, parts, board, ...)` that allocates nothing. It begins:
-
-        if part == EVERY_PART:
-            return run_parts(board, parts, this_call())
-
-    What that branch does before or after `run_parts` is done once, by the caller alone.
-    """
-    return kernel(function, allocates=False)
+_POLLS_A_YIELD = 200 if CAN_PAUSE else 8000
+"""How often a waiting thread polls before it offers its core to others."""
+_IDLE_YIELDS = 250
+"""How often an idle worker does so before it exits."""
 
 
 @helper
-def take_ticket(board: np.ndarray) -> Any:
+def next_ticket(control: np.ndarray) -> int:
     """The next of 0, 1, 2 and so on, among all the parts of a call that does not use `next_task`."""
-    return fetch_and_add(board, _TAKEN_TASKS, 1)
+    return fetch_and_add(control, _TAKEN_TASKS, 1)
 
 
 @helper
-def next_task(board: np.ndarray, part: int, parts: int, tasks: int) -> int:
+def next_task(control: np.ndarray, part: int, parts: int, tasks: int) -> int:
     """One of `tasks` that no part of this call has had, or -1. Those of the part's own share come first."""
     emptied = _EMPTIED_SHARES + _LINE * part
-    while board[emptied] < parts:
-        owner = (part + board[emptied]) % parts
+    while control[emptied] < parts:
+        owner = (part + control[emptied]) % parts
         (begin, end), taken = share(tasks, owner, parts), _TAKEN_TASKS + _LINE * owner
-        if begin + observe(board, taken) < end:  # Looking leaves the line in its owner's cache.
-            task = begin + fetch_and_add(board, taken, 1)
+        if begin + atomic_load(control, taken) < end:  # Looking leaves the line in its owner's cache.
+            task = begin + fetch_and_add(control, taken, 1)
             if task < end:
                 return int(task)
-        board[emptied] += 1
+        control[emptied] += 1
     return -1
 
 
 @helper
-def _rest(board: np.ndarray, looks: int) -> int:
+def _back_off(control: np.ndarray, polls: int) -> int:
     pause()
-    if looks % _LOOKS == _LOOKS - 1:
-        call_address(board[_YIELD])
-    return looks + 1
+    if polls % _POLLS_A_YIELD == _POLLS_A_YIELD - 1:
+        call_address(control[_YIELD])
+    return polls + 1
 
 
 @helper
-def wait_until(board: np.ndarray, counters: np.ndarray, index: int, value: int) -> None:
-    looks = 0
-    while observe(counters, index) != value:
-        looks = _rest(board, looks)
+def wait_until(control: np.ndarray, counters: np.ndarray, index: int, value: int) -> None:
+    polls = 0
+    while atomic_load(counters, index) != value:
+        polls = _back_off(control, polls)
 
 
 @helper
-def _run_a_part(board: np.ndarray, seat: int) -> bool:
-    """Return whether there was one."""
-    if observe(board, _OPEN_PARTS) <= 0:
+def _run_a_part(control: np.ndarray, thread: int) -> bool:
+    """Run one part of the published call, and return whether any was open."""
+    if atomic_load(control, _OPEN_PARTS) <= 0:
         return False
-    if seat < observe(board, _PARTS) and fetch_and_add(board, _OPEN_PARTS, -1) > 0:
-        part = seat % board[_PARTS]  # The call may be a later one than that which was observed.
-        while exchange(board, _CLAIMED + _LINE * part, 1):
-            part = (part + 1) % board[_PARTS]
-        repeat_call(board[_ROUTINE], board[_ARGUMENTS], part)
-        fetch_and_add(board, _DONE_PARTS, 1)
+    if thread < atomic_load(control, _PARTS) and fetch_and_add(control, _OPEN_PARTS, -1) > 0:
+        part = thread % control[_PARTS]  # The call may be a later one than that which was loaded above.
+        while atomic_exchange(control, _CLAIMED + _LINE * part, 1):
+            part = (part + 1) % control[_PARTS]
+        call_bound(control[_TRAMPOLINE], control[_SAVED_CALL], part)
+        fetch_and_add(control, _DONE_PARTS, 1)
     return True
 
 
 @helper
-def run_parts(board: np.ndarray, parts: int, call: tuple[int, int]) -> None:
+def _run_parts(control: np.ndarray, parts: int, call: tuple[int, int]) -> None:
+    """Publish a call, take part in it, and return when all its parts are done."""
     for line in range(0, _LINE * parts, _LINE):
-        board[_CLAIMED + line] = board[_TAKEN_TASKS + line] = board[_EMPTIED_SHARES + line] = 0
-    board[_ROUTINE], board[_ARGUMENTS] = call
-    board[_PARTS], board[_DONE_PARTS] = parts, 0
-    exchange(board, _OPEN_PARTS, parts)
-    while _run_a_part(board, 0):
+        control[_CLAIMED + line] = control[_TAKEN_TASKS + line] = control[_EMPTIED_SHARES + line] = 0
+    control[_TRAMPOLINE], control[_SAVED_CALL] = call
+    control[_PARTS], control[_DONE_PARTS] = parts, 0
+    atomic_exchange(control, _OPEN_PARTS, parts)
+    while _run_a_part(control, 0):
         pass
-    wait_until(board, board, _DONE_PARTS, parts)
+    wait_until(control, control, _DONE_PARTS, parts)
 
 
 @kernel
-def _serve(board: np.ndarray, seat: int, patience: int) -> None:
-    looks = 0
-    while looks < patience * _LOOKS:
-        looks = 0 if _run_a_part(board, seat) else _rest(board, looks)
-    exchange(board, _OCCUPIED + _LINE * seat, 0)
-    fetch_and_add(board, _DEPARTURES, 1)
+def _work(control: np.ndarray, thread: int, idle_yields: int) -> None:
+    """A worker's whole life."""
+    polls = 0
+    while polls < idle_yields * _POLLS_A_YIELD:
+        polls = 0 if _run_a_part(control, thread) else _back_off(control, polls)
+    atomic_exchange(control, _IS_RUNNING + _LINE * thread, 0)
+    fetch_and_add(control, _EXITS, 1)
 
 
-def _yield_function() -> Any:
+class ParallelKernel(Generic[Arguments]):
+    """A function of `(part, parts, control, ...)` that a `SpinningPool` runs once for each part.
+
+    It allocates nothing and raises nothing. It is compiled as a `cfunc` for each set of argument types.
+    """
+
+    def __init__(self, function: Callable[Concatenate[int, int, np.ndarray, Arguments], None]) -> None:
+        def launch(
+            control: np.ndarray, parts: int, address: int, digest: int, arguments: tuple[object, ...]
+        ) -> int:
+            # Asking Python for the arguments' types at each call would take longer than many kernels.
+            if digest == type_digest(arguments):
+                _run_parts(control, parts, bind_call(address, (parts, control, *arguments)))
+            return type_digest(arguments)
+
+        self._function, self._can_cache = function, name_by_sources(function)
+        launch.__qualname__ = f"launch_{function.__qualname__}"
+        self._launch = kernel(launch, allocates=False)
+        self._callbacks: dict[int, CFunc] = {}
+        """By the digest of their argument types."""
+        self._latest = 0, 0
+        """The address and the digest of the callback that was used last."""
+
+    def run(self, control: np.ndarray, parts: int, arguments: tuple[object, ...]) -> None:
+        address, expected = self._latest
+        if (digest := self._launch(control, parts, address, expected, arguments)) != expected:
+            if digest not in self._callbacks:
+                types = map(numba.typeof, (0, parts, control, *arguments))
+                self._callbacks.setdefault(digest, compile_callback(self._function, types, self._can_cache))
+            self._latest = latest = cast(int, self._callbacks[digest].address), digest
+            self._launch(control, parts, *latest, arguments)
+
+
+def _yield_address() -> int:
+    """The address of the system's function that offers the core to another thread."""
     if sys.platform == "win32":
-        return ctypes.windll.kernel32.SwitchToThread
-    return ctypes.CDLL(None).sched_yield
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-class Team:
-    """One thread at a time may call `run`. It has the first of the seats."""
+class SpinningPool:
+    """Runs parallel kernels on up to `threads` threads, of which the caller is the first.
 
-    def __init__(self, seats: int) -> None:
-        self._board = aligned_zeros((_CLAIMED + _LINE * seats,), np.int64)
-        self._board[_YIELD] = ctypes.cast(_yield_function(), ctypes.c_void_p).value or 0
-        self._process_id = self._filled_seats = self._departures = 0
+    One thread at a time may call `run`.
+    """
 
-    def run(self, function: Callable[..., Any], parts: int, *arguments: Any) -> Any:
-        """Call a `team_kernel` for every part, side by side. There are no more parts than seats."""
+    def __init__(self, threads: int) -> None:
+        self._control = aligned_zeros((_CLAIMED + _LINE * threads,), np.int64)
+        self._control[_YIELD] = _yield_address()
+        self._process_id = self._started = self._exits = 0
+
+    def run(
+        self,
+        function: ParallelKernel[Arguments],
+        parts: int,
+        *arguments: Arguments.args,
+        **_: Arguments.kwargs,
+    ) -> None:
+        """Run every part, side by side. There are no more parts than threads."""
         if parts > 1:
-            self._gather(parts)
-        return function(EVERY_PART, parts, self._board, *arguments)
+            self._start_workers(parts)
+        function.run(self._control, parts, arguments)
 
-    def _gather(self, seats: int) -> None:
-        board = self._board
-        if self._process_id != os.getpid():  # At first, and after a fork, which leaves the members behind.
-            _serve(board, 0, 0)  # Compiles here, where an error is seen.
-            self._process_id, board[_OCCUPIED::_LINE] = os.getpid(), 0
-        departures = board.item(_DEPARTURES)
-        if seats <= self._filled_seats and departures == self._departures:
+    def _start_workers(self, threads: int) -> None:
+        control = self._control
+        if self._process_id != os.getpid():  # At first, and after a fork, which leaves the workers behind.
+            _work(control, 0, 0)  # Compiles here, where an error is seen.
+            self._process_id, control[_IS_RUNNING::_LINE] = os.getpid(), 0
+        exits = control.item(_EXITS)
+        if threads <= self._started and exits == self._exits:
             return
-        for seat in range(1, seats):
-            if not board.item(_OCCUPIED + _LINE * seat):
-                board[_OCCUPIED + _LINE * seat] = 1
-                # Not the back end's pool, whose tasks would queue behind the members of a busy team.
-                submit("waveboost-team", core_count(), partial(_serve, board, seat, _PATIENCE))
-        self._filled_seats, self._departures = seats, departures
+        for thread in range(1, threads):
+            if not control.item(_IS_RUNNING + _LINE * thread):
+                control[_IS_RUNNING + _LINE * thread] = 1
+                # Not the back end's executor, whose tasks would queue behind busy workers.
+                submit("waveboost-spinning", core_count(), partial(_work, control, thread, _IDLE_YIELDS))
+        self._started, self._exits = threads, exits

@@ -1,15 +1,25 @@
 """The best set of one categorical feature's bins to send left. Twin of categorical_search.cu."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from waveboost.backends.cpu.runtime.compiler import helper
 from waveboost.backends.cpu.tree.formulas import Parent, estimated_rows, random_choice, split_gain
+from waveboost.backends.cpu.tree.records import Node, Rules
+
+
+class CategorySplit(NamedTuple):
+    """A set of bins that go left, and their sums."""
+
+    gain: float
+    size: int
+    gradient: int
+    hessian: int
 
 
 @helper
-def _order_ends(rules: Any, parent: Parent, cells: np.ndarray, ratios: np.ndarray, ends: np.ndarray) -> int:
+def _order_ends(rules: Rules, parent: Parent, cells: np.ndarray, ratios: np.ndarray, ends: np.ndarray) -> int:
     """List the first bins from each end of the order by ratio, then bin. Return how many may go left."""
     kept, most = 0, min(rules.max_categories, ends.shape[1])
     for category in range(1, len(cells) // 2):
@@ -31,10 +41,10 @@ def _order_ends(rules: Any, parent: Parent, cells: np.ndarray, ratios: np.ndarra
 
 @helper
 def _grow_from_end(
-    rules: Any, parent: Parent, cells: np.ndarray, order: np.ndarray, only: int
-) -> tuple[float, int, int, int]:
-    """The best gain, the size of its set, and its sums."""
-    best = (0.0, 0, 0, 0)
+    rules: Rules, parent: Parent, cells: np.ndarray, order: np.ndarray, only: int
+) -> CategorySplit:
+    """The best prefix of `order`."""
+    best = CategorySplit(0.0, 0, 0, 0)
     gradient = hessian = rows = last_evaluated = 0
     for at in range(len(order)):
         gradient, hessian = gradient + cells[2 * order[at]], hessian + cells[2 * order[at] + 1]
@@ -47,15 +57,15 @@ def _grow_from_end(
         if rows - last_evaluated >= rules.min_group_rows:
             last_evaluated = rows
             gain = split_gain(rules, parent, gradient, hessian, rules.l2 + rules.category_l2, 0)
-            if gain > best[0] and (only < 0 or at == only):
-                best = (gain, at + 1, gradient, hessian)
+            if gain > best.gain and (only < 0 or at == only):
+                best = CategorySplit(gain, at + 1, gradient, hessian)
     return best
 
 
 @helper
-def _try_each_alone(rules: Any, parent: Parent, cells: np.ndarray, only: int) -> tuple[float, int, int, int]:
-    """The best gain, its bin, and its sums."""
-    best = (0.0, 0, 0, 0)
+def _try_each_alone(rules: Rules, parent: Parent, cells: np.ndarray, only: int) -> tuple[CategorySplit, int]:
+    """The best one-hot split, and its bin."""
+    best, chosen = CategorySplit(0.0, 1, 0, 0), 0
     for category in range(1, len(cells) // 2):
         gradient, hessian = cells[2 * category], cells[2 * category + 1]
         rows = estimated_rows(parent, hessian)
@@ -65,30 +75,28 @@ def _try_each_alone(rules: Any, parent: Parent, cells: np.ndarray, only: int) ->
             only < 0 or category == only + 1
         ):
             gain = split_gain(rules, parent, gradient, hessian, rules.l2, 0)
-            if gain > best[0]:
-                best = (gain, category, gradient, hessian)
-    return best
+            if gain > best.gain:
+                best, chosen = CategorySplit(gain, 1, gradient, hessian), category
+    return best, chosen
 
 
 @helper
 def best_set(
-    rules: Any,
+    rules: Rules,
     parent: Parent,
-    node: Any,
+    node: Node,
     position: int,
     cells: np.ndarray,
     ratios: np.ndarray,
     ends: np.ndarray,
-) -> tuple[float, int, int, int, int]:
-    """The best gain, the end that lists the bins that go left, their number, and their sums."""
+) -> tuple[CategorySplit, int]:
+    """The best split, and which row of `ends` starts with its bins."""
     one_hot = len(cells) // 2 <= rules.max_one_hot_bins
     count = len(cells) // 2 - 1 if one_hot else _order_ends(rules, parent, cells, ratios, ends)
     only = random_choice(rules, node, position, count) if rules.extra_trees else -1
     if one_hot:
-        gain, ends[0, 0], gradient, hessian = _try_each_alone(rules, parent, cells, only)
-        return gain, 0, 1, gradient, hessian
+        best, ends[0, 0] = _try_each_alone(rules, parent, cells, only)
+        return best, 0
     low = _grow_from_end(rules, parent, cells, ends[0, :count], only)
     high = _grow_from_end(rules, parent, cells, ends[1, :count], only)
-    if high[0] > low[0]:
-        return high[0], 1, high[1], high[2], high[3]
-    return low[0], 0, low[1], low[2], low[3]
+    return (high, 1) if high.gain > low.gain else (low, 0)

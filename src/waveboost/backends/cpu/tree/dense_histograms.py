@@ -1,27 +1,28 @@
-"""Building the histograms of a wave's listed children, from dense rows.
-
-A histogram is int64 [cell][gradient, hessian], flattened. Node i has `histograms[homes[i]]`.
-"""
-
-from typing import Any
+"""Building the histograms of a wave's listed children, from dense rows."""
 
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
-from waveboost.backends.cpu.runtime.compiler import helper, share
-from waveboost.backends.cpu.runtime.intrinsics import add_pair, fetch_and_add, prefetch, this_call
+from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
+from waveboost.backends.cpu.runtime.intrinsics import add_pair, fetch_and_add, prefetch
 from waveboost.backends.cpu.runtime.memory import aligned_zeros
 from waveboost.backends.cpu.runtime.spinning_pool import (
-    EVERY_PART,
+    ParallelKernel,
     next_task,
-    run_parts,
-    team_kernel,
     wait_until,
 )
-from waveboost.backends.cpu.tree.feature_groups import BINS, COLUMN, FIRST_CELL, MOST_LANES, StripPacker
+from waveboost.backends.cpu.tree.feature_groups import (
+    BINS,
+    COLUMN,
+    FIRST_CELL,
+    MOST_LANES,
+    FeatureGroups,
+    GroupPacker,
+)
 from waveboost.backends.cpu.tree.quantize import expanded
-from waveboost.backends.cpu.tree.routes import Table
-from waveboost.backends.interface.growth import Selection
+from waveboost.backends.cpu.tree.records import Histograms, PartitionedRows
+from waveboost.backends.cpu.tree.routes import BinnedTable
+from waveboost.backends.interface.growth_records import FeatureLayout
 from waveboost.backends.interface.records import MAX_INT_ROWS, MAX_JOBS
 
 _LANE_CELLS = 264  # Not a power of two, or the same bin of every feature would compete for one cache set.
@@ -33,38 +34,54 @@ _TWO = np.uint64(2)
 
 
 class DenseHistograms:
-    """A task sums one strip over a piece of one node's rows, in a tile that stays in the cache."""
+    """Builds histograms from `FeatureGroups`.
 
-    def __init__(self, backend: CpuBackend, table: Table, rows: int) -> None:
-        self._team = backend.team
+    A task sums one group over a piece of one node's rows, in a tile that stays in the thread's cache.
+    """
+
+    def __init__(self, backend: CpuBackend, table: BinnedTable, rows: int) -> None:
+        self._pool = backend.pool
         self._most_cuts = rows // _LEAST_PIECE_ROWS
         self._pieces = np.empty((1 + 2 * MAX_JOBS + self._most_cuts, 4), np.int64)
-        self._packer = StripPacker(backend, table, rows)
-        cells = max(MOST_LANES * _LANE_CELLS, int(table[0]["bins"].max(initial=0)) + 7 & -8)
+        self._packer = GroupPacker(backend, table, rows)
+        cells = max(MOST_LANES * _LANE_CELLS, int(table.features["bins"].max(initial=0)) + 7 & -8)
         self._tiles = aligned_zeros((backend.threads, 2 * cells), np.int64)
 
-    def select(self, selection: Selection) -> None:
-        strips = self._packer.pack(selection)
-        queues = np.empty((self._most_cuts, len(strips.first_features), 2), np.int64)
-        self._setting = *strips, self._tiles, self._pieces, queues
+    def select(self, layout: FeatureLayout) -> None:
+        self._groups = self._packer.pack(layout)
+        self._queues = np.empty((self._most_cuts, len(self._groups.first_features), 2), np.int64)
 
-    def build(self, parts: int, nodes: Any, built: np.ndarray, rows: int, wide: bool, store: Any) -> None:
-        self._team.run(_build_dense, parts, self._setting, nodes, built, rows, wide, store)
+    def build(
+        self,
+        parts: int,
+        nodes: np.ndarray,
+        built: np.ndarray,
+        row_count: int,
+        wide: bool,
+        rows: PartitionedRows,
+        histograms: Histograms,
+    ) -> None:
+        _cut_into_pieces(nodes, built, self._rows_of_a_piece(row_count, parts), self._pieces, self._queues)
+        buffers = self._tiles, self._pieces, self._queues
+        self._pool.run(_build_dense, parts, self._groups, *buffers, nodes, wide, rows, histograms)
+
+    def _rows_of_a_piece(self, rows: int, parts: int) -> int:
+        """As many as keeps every thread busy, but no more than a narrow tile can sum."""
+        packed = len(self._groups.packed)
+        shorts = len(self._groups.first_lanes) - 1 - packed
+        even_share = rows * max(1, packed + shorts // 8) // (_TASKS * (parts - 1) + 1) + 1
+        return min(max(even_share, _LEAST_PIECE_ROWS), MAX_INT_ROWS)
 
 
-@helper
-def _rows_of_a_piece(strips: Any, rows: int, parts: int) -> int:
-    """No fewer than keeps every thread busy, nor more than a narrow tile can sum."""
-    packed, shorts = len(strips[0]), len(strips[2]) - 1 - len(strips[0])
-    even_share = rows * max(1, packed + shorts // 8) // (_TASKS * (parts - 1) + 1) + 1
-    return int(min(max(even_share, _LEAST_PIECE_ROWS), MAX_INT_ROWS))
-
-
-@helper
+@kernel
 def _cut_into_pieces(
     nodes: np.ndarray, built: np.ndarray, most: int, pieces: np.ndarray, queues: np.ndarray
 ) -> None:
-    """List their number, and then each piece's node, its range in the order, and its queues or -1."""
+    """Cut the built nodes' rows into pieces of at most `most` rows.
+
+    The first row of `pieces` holds their number. The others hold a node, a range of its order, and its row of
+    `queues`, or -1 for a node of one piece.
+    """
     count = queue = 0
     for number in built:
         edge, rows = nodes[number].list_edge, nodes[number].own_rows
@@ -81,7 +98,7 @@ def _cut_into_pieces(
 
 
 @helper
-def _add_word(tile: np.ndarray, cell: Any, word: int, wide: bool) -> None:
+def _add_word(tile: np.ndarray, cell: np.uint64, word: int, wide: bool) -> None:
     """A narrow tile holds compacted words, and a wide one gradients and hessians in turn."""
     if wide:
         gradient, hessian = expanded(word)
@@ -91,17 +108,17 @@ def _add_word(tile: np.ndarray, cell: Any, word: int, wide: bool) -> None:
 
 
 @helper
-def _add_strip(
-    tile: np.ndarray, rows: np.ndarray, words: np.ndarray, strip: np.ndarray, lanes: int, wide: bool
+def _add_group(
+    tile: np.ndarray, rows: np.ndarray, words: np.ndarray, group: np.ndarray, lanes: int, wide: bool
 ) -> None:
-    """A loop over all the lanes would be too long for the compiler to unroll, so they go four at a time."""
-    last, width = np.uint64(len(rows) - 1), np.uint64(strip.shape[1])
+    """Add rows to a tile. Lanes go four at a time, since a loop over all would be too long to unroll."""
+    last, width = np.uint64(len(rows) - 1), np.uint64(group.shape[1])
     for at in range(np.uint64(len(rows))):
         coming = rows[min(at + _AHEAD, last)]
-        prefetch(strip, coming * width)
-        prefetch(strip, coming * width + np.uint64(lanes - 1))
+        prefetch(group, coming * width)
+        prefetch(group, coming * width + np.uint64(lanes - 1))
         prefetch(words, coming)
-        codes, word = strip[rows[at]], words[rows[at]]
+        codes, word = group[rows[at]], words[rows[at]]
         for four in range(MOST_LANES // 4):
             for lane in range(4 * four, 4 * four + 4):
                 _add_word(tile, np.uint64(lane * _LANE_CELLS) + codes[np.uint64(lane)], word, wide)
@@ -114,18 +131,18 @@ def _add_strip(
 
 @helper
 def _fill_tile(
-    tile: np.ndarray, rows: np.ndarray, words: np.ndarray, strips: Any, strip: int, wide: bool
+    tile: np.ndarray, rows: np.ndarray, words: np.ndarray, groups: FeatureGroups, group: int, wide: bool
 ) -> None:
-    packed, short_columns, first_lanes, first_features, features = strips
-    lanes = first_lanes[strip + 1] - first_lanes[strip]
-    if strip >= len(packed):
-        column = short_columns[features[first_features[first_lanes[strip]], COLUMN]]
+    packed, short_columns, first_lanes, first_features, features = groups
+    lanes = first_lanes[group + 1] - first_lanes[group]
+    if group >= len(packed):
+        column = short_columns[features[first_features[first_lanes[group]], COLUMN]]
         for at in range(len(rows)):
             _add_word(tile, np.uint64(column[rows[at]]), words[rows[at]], wide)
     elif wide:  # Each constant gets a loop of its own.
-        _add_strip(tile, rows, words, packed[strip], lanes, True)
+        _add_group(tile, rows, words, packed[group], lanes, True)
     else:
-        _add_strip(tile, rows, words, packed[strip], lanes, False)
+        _add_group(tile, rows, words, packed[group], lanes, False)
 
 
 @helper
@@ -143,7 +160,9 @@ def _drain(sums: np.ndarray, cells: np.ndarray, wide: bool, fresh: bool) -> None
 
 
 @helper
-def _drain_highest_digit(sums: np.ndarray, cells: np.ndarray, rest: Any, wide: bool, fresh: bool) -> None:
+def _drain_highest_digit(
+    sums: np.ndarray, cells: np.ndarray, rest: np.int64, wide: bool, fresh: bool
+) -> None:
     """Add up the `rest` codes of each bin for one feature's cells, and leave the sums of the lower digits."""
     size = rest << wide
     for digit in range(len(cells) // 2):
@@ -172,41 +191,39 @@ def _drain_lane(
             _drain(sums, cells, wide, fresh)
 
 
-@team_kernel
+@ParallelKernel
 def _build_dense(
     part: int,
     parts: int,
-    board: np.ndarray,
-    setting: Any,
+    control: np.ndarray,
+    groups: FeatureGroups,
+    tiles: np.ndarray,
+    pieces: np.ndarray,
+    queues: np.ndarray,
     nodes: np.ndarray,
-    built: np.ndarray,
-    rows: int,
     wide: bool,
-    store: Any,
+    rows: PartitionedRows,
+    histograms: Histograms,
 ) -> None:
-    """Tiles are zero between tasks.
+    """Run tasks until none is left. Tiles are zero between tasks.
 
-    The pieces of a node take turns at each lane: `queues` counts those that came and those that left.
+    The pieces of a node take turns at each lane: `queues` is a ticket lock, of arrivals and departures.
     """
-    strips, (tiles, pieces, queues) = setting[:5], setting[5:]
-    if part == EVERY_PART:
-        _cut_into_pieces(nodes, built, _rows_of_a_piece(strips, rows, parts), pieces, queues)
-        return run_parts(board, parts, this_call())
-    orders, words, homes, histograms = store
-    (first_lanes, first_features, features), tile, count = strips[2:], tiles[part], pieces[0, 0]
+    _, _, first_lanes, first_features, features = groups
+    (orders, words), tile, count = rows, tiles[part], pieces[0, 0]
     while True:
-        task = next_task(board, part, parts, (len(first_lanes) - 1) * count)
+        task = next_task(control, part, parts, (len(first_lanes) - 1) * count)
         if task < 0:
-            return None
-        strip, piece = task // count, pieces[1 + task % count]
+            return
+        group, piece = task // count, pieces[1 + task % count]
         number, queue, turn = piece[0], piece[3], 0
-        _fill_tile(tile, orders[nodes[number].depth & 1, piece[1] : piece[2]], words, strips, strip, wide)
-        histogram = histograms[homes[number]]
-        for lane in range(first_lanes[strip], first_lanes[strip + 1]):
+        _fill_tile(tile, orders[nodes[number].depth & 1, piece[1] : piece[2]], words, groups, group, wide)
+        histogram = histograms.slots[histograms.node_slots[number]]
+        for lane in range(first_lanes[group], first_lanes[group + 1]):
             if queue >= 0:
                 turn = fetch_and_add(queues[queue, lane], 0, 1)
-                wait_until(board, queues[queue, lane], 1, turn)
-            sums = tile[(lane - first_lanes[strip]) * _LANE_CELLS << wide :]
+                wait_until(control, queues[queue, lane], 1, turn)
+            sums = tile[(lane - first_lanes[group]) * _LANE_CELLS << wide :]
             members = features[first_features[lane] : first_features[lane + 1]]
             _drain_lane(sums, members, histogram, wide, turn == 0)
             if queue >= 0:

@@ -1,8 +1,8 @@
 """The selected features' bins, laid out for building histograms.
 
 A lane is one byte of every row: the bin of one feature, or the bins of several that have few, as the digits
-of one number. A strip is a few lanes, stored row by row, so that one cache line serves them all. Features of
-over 256 bins stay in their columns, and each counts as a lane and a strip after the others.
+of one number. A group is a few lanes, stored row by row, so that one cache line serves them all. Features of
+over 256 bins stay in their columns, and each counts as a lane and a group after the others.
 """
 
 from typing import NamedTuple
@@ -11,11 +11,10 @@ import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend
 from waveboost.backends.cpu.runtime.compiler import share
-from waveboost.backends.cpu.runtime.intrinsics import this_call
 from waveboost.backends.cpu.runtime.memory import aligned_zeros
-from waveboost.backends.cpu.runtime.spinning_pool import EVERY_PART, run_parts, team_kernel
-from waveboost.backends.cpu.tree.routes import Table
-from waveboost.backends.interface.growth import Selection
+from waveboost.backends.cpu.runtime.spinning_pool import ParallelKernel
+from waveboost.backends.cpu.tree.routes import BinnedTable
+from waveboost.backends.interface.growth_records import FeatureLayout
 
 MOST_LANES = 32
 COLUMN, BINS, FIRST_CELL = range(3)
@@ -23,16 +22,18 @@ COLUMN, BINS, FIRST_CELL = range(3)
 _LEAST_LANES = 4
 _FEW_BINS = 16
 _CACHED_ROWS = 100_000
-"""Up to here, a strip's rows are cheap to fetch."""
+"""Up to here, a group's rows are cheap to fetch."""
 _BLOCK_ROWS = 256
 
 
-class Strips(NamedTuple):
+class FeatureGroups(NamedTuple):
+    """The bins of a round's features, in groups of lanes."""
+
     packed: np.ndarray
-    """uint8 [strip][row][lane]"""
+    """uint8 [group][row][lane]"""
     short_columns: np.ndarray
     first_lanes: np.ndarray
-    """By strip, and one past the last."""
+    """By group, and one past the last."""
     first_features: np.ndarray
     """By lane, and one past the last."""
     features: np.ndarray
@@ -51,61 +52,61 @@ def _bundle(bins: list[int]) -> list[int]:
     return starts
 
 
-def _count_strips(lanes: int, rows: int, threads: int) -> int:
-    """Wide strips fetch the fewest lines. With few rows, it matters more that each thread has its own."""
+def _count_groups(lanes: int, rows: int, threads: int) -> int:
+    """How many groups to use. Wide ones fetch fewer lines, but with few rows each thread needs its own."""
     if rows > _CACHED_ROWS:
         return -(-lanes // MOST_LANES)
     return min(-(-lanes // _LEAST_LANES), threads * -(-lanes // (MOST_LANES * threads)))
 
 
-class StripPacker:
-    def __init__(self, backend: CpuBackend, table: Table, rows: int) -> None:
+class GroupPacker:
+    """Copies bins from their columns into `FeatureGroups`, reusing one buffer."""
+
+    def __init__(self, backend: CpuBackend, table: BinnedTable, rows: int) -> None:
         self._backend = backend
         self._table = table
         self._rows = rows
         self._room = np.zeros(0, np.uint8)
 
-    def pack(self, selection: Selection) -> Strips:
-        """The strips last until the next are packed."""
+    def pack(self, layout: FeatureLayout) -> FeatureGroups:
+        """Lay out these features. The result is valid until the next call."""
         stored, byte_columns, short_columns = self._table[:3]
-        bins = stored["bins"][selection.active]
+        bins = stored["bins"][layout.active]
         kinds = (bins <= _FEW_BINS) + 2 * (bins > 256)
-        positions = selection.active[kinds.argsort(kind="stable")]
+        positions = layout.active[kinds.argsort(kind="stable")]
         features = np.empty((len(positions), 3), np.int64)
-        for field, values in enumerate((stored["column"], stored["bins"], selection.first_cells)):
+        for field, values in enumerate((stored["column"], stored["bins"], layout.first_cells)):
             features[:, field] = values[positions]
         alone, narrow, every = np.bincount(kinds, minlength=3).cumsum().tolist()
         shared = [alone + at for at in _bundle(features[alone:narrow, BINS].tolist())]
         first_features = np.array([*range(alone), *shared, *range(narrow, every + 1)], np.int64)
 
         lanes = alone + len(shared)
-        count = _count_strips(lanes, self._rows, self._backend.threads)
-        starts = [lanes * strip // count for strip in range(count)]
+        count = _count_groups(lanes, self._rows, self._backend.threads)
+        starts = [lanes * group // count for group in range(count)]
         first_lanes = np.array([*starts, *range(lanes, len(first_features))], np.int64)
         packed = self._take_room(count, -(-lanes // max(count, 1)), narrow)
-        strips = Strips(packed, short_columns, first_lanes, first_features, features)
-        self._backend.team.run(_pack, self._backend.parts(self._rows * narrow), byte_columns, tuple(strips))
-        return strips
+        groups = FeatureGroups(packed, short_columns, first_lanes, first_features, features)
+        self._backend.pool.run(_pack, self._backend.parts(self._rows * narrow), byte_columns, groups)
+        return groups
 
-    def _take_room(self, strips: int, lanes: int, features: int) -> np.ndarray:
-        """Another round's features may need a lane each. Pages that stay untouched cost nothing."""
-        size = strips * self._rows * lanes
+    def _take_room(self, groups: int, lanes: int, features: int) -> np.ndarray:
+        """A view of the buffer, which has room for a lane for each feature. Untouched pages cost nothing."""
+        size = groups * self._rows * lanes
         if len(self._room) < size:
-            self._room = aligned_zeros((self._rows * (features + strips),), np.uint8)
-        return self._room[:size].reshape(strips, self._rows, lanes)
+            self._room = aligned_zeros((self._rows * (features + groups),), np.uint8)
+        return self._room[:size].reshape(groups, self._rows, lanes)
 
 
-@team_kernel
-def _pack(part: int, parts: int, board: np.ndarray, columns: np.ndarray, strips: Strips) -> None:
-    if part == EVERY_PART:
-        return run_parts(board, parts, this_call())
-    packed, _, first_lanes, first_features, features = strips
+@ParallelKernel
+def _pack(part: int, parts: int, control: np.ndarray, columns: np.ndarray, groups: FeatureGroups) -> None:
+    packed, _, first_lanes, first_features, features = groups
     begin, end = share(packed.shape[1], part, parts)
-    for strip in range(len(packed)):
+    for group in range(len(packed)):
         for first in range(begin, end, _BLOCK_ROWS):
-            block = packed[strip, first : min(first + _BLOCK_ROWS, end)]
-            for lane in range(first_lanes[strip], first_lanes[strip + 1]):
-                place = np.uint64(lane - first_lanes[strip])
+            block = packed[group, first : min(first + _BLOCK_ROWS, end)]
+            for lane in range(first_lanes[group], first_lanes[group + 1]):
+                place = np.uint64(lane - first_lanes[group])
                 column = columns[features[first_features[lane], COLUMN], first:]
                 for row in range(len(block)):
                     block[row, place] = column[row]
@@ -113,4 +114,3 @@ def _pack(part: int, parts: int, board: np.ndarray, columns: np.ndarray, strips:
                     column, bins = columns[features[feature, COLUMN], first:], features[feature, BINS]
                     for row in range(len(block)):
                         block[row, place] = block[row, place] * bins + column[row]
-    return None

@@ -1,12 +1,13 @@
 """Leaf values, gains and the limits on a split. Twin of formulas.cuh: the same steps in the same order."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from waveboost.backends.cpu.math.hashing import hash64, uniform
 from waveboost.backends.cpu.runtime.compiler import helper
+from waveboost.backends.cpu.tree.records import Feature, FeatureLimits, Node, Rules, Scale
 
 NO_GAIN = -1e300
 
@@ -28,7 +29,7 @@ class Parent(NamedTuple):
 
 
 @helper
-def _shrunk_by_l1(rules: Any, gradient: float) -> Any:
+def _shrunk_by_l1(rules: Rules, gradient: float) -> float:
     return (
         gradient - rules.l1 if gradient > rules.l1 else gradient + rules.l1 if gradient < -rules.l1 else 0.0
     )
@@ -40,24 +41,24 @@ def clipped(value: float, lower: float, upper: float) -> float:
 
 
 @helper
-def _newton_step(rules: Any, gradient: float, hessian: float, l2: float) -> Any:
+def _newton_step(rules: Rules, gradient: float, hessian: float, l2: float) -> float:
     step = -_shrunk_by_l1(rules, gradient) / (hessian + l2) if hessian + l2 > 0 else 0.0
     return clipped(step, -rules.max_step, rules.max_step) if rules.max_step > 0 else step
 
 
 @helper
-def leaf_value(rules: Any, gradient: float, hessian: float, l2: float, rows: int, above: float) -> Any:
+def leaf_value(rules: Rules, gradient: float, hessian: float, l2: float, rows: int, above: float) -> float:
     step = _newton_step(rules, gradient, hessian, l2)
     return (rows * step + rules.smoothing * above) / (rows + rules.smoothing) if rules.smoothing > 0 else step
 
 
 @helper
-def _leaf_score(rules: Any, gradient: float, hessian: float, l2: float, value: float) -> Any:
+def _leaf_score(rules: Rules, gradient: float, hessian: float, l2: float, value: float) -> float:
     return -(2 * _shrunk_by_l1(rules, gradient) * value + (hessian + l2) * value * value)
 
 
 @helper
-def parent_of(rules: Any, scale: Any, node: Any, categorical: bool) -> Parent:
+def parent_of(rules: Rules, scale: Scale, node: Node, categorical: bool) -> Parent:
     gradient, hessian = node.gradient * scale.gradient_unit, node.hessian * scale.hessian_unit
     least = max(rules.min_hessian / scale.hessian_unit, 1.0)
     output = node.output if node.depth else _newton_step(rules, gradient, hessian, rules.l2)
@@ -79,7 +80,7 @@ def parent_of(rules: Any, scale: Any, node: Any, categorical: bool) -> Parent:
 
 
 @helper
-def can_split(rules: Any, parent: Parent) -> bool:
+def can_split(rules: Rules, parent: Parent) -> bool:
     return bool(parent.rows >= max(2, 2 * rules.min_rows) and parent.hessian // 2 >= parent.least_hessian)
 
 
@@ -90,7 +91,7 @@ def estimated_rows(parent: Parent, hessian: int) -> int:
 
 
 @helper
-def side_value(rules: Any, parent: Parent, gradient: int, hessian: int, l2: float) -> float:
+def side_value(rules: Rules, parent: Parent, gradient: int, hessian: int, l2: float) -> float:
     rows = estimated_rows(parent, hessian) if rules.smoothing > 0 else 0
     value = leaf_value(
         rules, gradient * parent.gradient_unit, hessian * parent.hessian_unit, l2, rows, parent.output
@@ -99,8 +100,8 @@ def side_value(rules: Any, parent: Parent, gradient: int, hessian: int, l2: floa
 
 
 @helper
-def split_gain(rules: Any, parent: Parent, gradient: int, hessian: int, l2: float, monotone: int) -> Any:
-    """Of the split whose left side has these sums."""
+def split_gain(rules: Rules, parent: Parent, gradient: int, hessian: int, l2: float, monotone: int) -> float:
+    """The gain of the split whose left side has these sums."""
     right_gradient, right_hessian = parent.gradient - gradient, parent.hessian - hessian
     left_value = side_value(rules, parent, gradient, hessian, l2)
     right_value = side_value(rules, parent, right_gradient, right_hessian, l2)
@@ -112,38 +113,50 @@ def split_gain(rules: Any, parent: Parent, gradient: int, hessian: int, l2: floa
     return left + right - parent.score
 
 
+class ProxyTerms(NamedTuple):
+    """What `gain_proxy` needs of a node. The unit and the penalty are shares of its regularised hessian."""
+
+    inverse_total: float
+    hessian_unit: np.float32
+    l2: np.float32
+
+
 @helper
-def merit_terms(rules: Any, parent: Parent) -> tuple[float, np.float32, np.float32]:
+def proxy_terms(rules: Rules, parent: Parent) -> ProxyTerms:
     inverse_total = 1 / (parent.hessian * parent.hessian_unit + 2 * rules.l2)
-    return (
-        inverse_total,
-        np.float32(parent.hessian_unit * inverse_total),
-        np.float32(rules.l2 * inverse_total),
+    return ProxyTerms(
+        inverse_total, np.float32(parent.hessian_unit * inverse_total), np.float32(rules.l2 * inverse_total)
     )
 
 
 @helper
-def merit(terms: Any, left_gradient: Any, left_hessian: Any, right_gradient: Any, right_hessian: Any) -> Any:
+def gain_proxy(
+    terms: ProxyTerms,
+    left_gradient: np.float32,
+    left_hessian: np.float32,
+    right_gradient: np.float32,
+    right_hessian: np.float32,
+) -> np.float32:
     """The float32 stand-in for the gain under plain rules, from float32 sums."""
-    a, b = left_hessian * terms[1] + terms[2], right_hessian * terms[1] + terms[2]
+    a, b = left_hessian * terms.hessian_unit + terms.l2, right_hessian * terms.hessian_unit + terms.l2
     contrast = (left_gradient * b - right_gradient * a) * np.float32(2.0**-30)
     return contrast * contrast / (a * b)
 
 
 @helper
-def gain_of_merit(rules: Any, parent: Parent, terms: Any, best_merit: float) -> Any:
+def gain_of_proxy(rules: Rules, parent: Parent, terms: ProxyTerms, best_proxy: float) -> float:
     unit = parent.gradient_unit * 2.0**30
-    return (best_merit * unit * unit - rules.l2 * parent.score) * terms[0]
+    return (best_proxy * unit * unit - rules.l2 * parent.score) * terms.inverse_total
 
 
 @helper
-def is_acceptable(rules: Any, parent: Parent, gain: float) -> bool:
+def is_acceptable(rules: Rules, parent: Parent, gain: float) -> bool:
     return bool(gain - rules.min_gain > 1e-12 * abs(parent.score))
 
 
 @helper
 def ranked_gain(
-    rules: Any, scale: Any, feature: Any, penalties: np.ndarray, depth: int, gain: float
+    rules: Rules, scale: Scale, feature: Feature, penalties: np.ndarray, depth: int, gain: float
 ) -> np.float32:
     gain = (gain - rules.min_gain) * feature.gain_factor
     if feature.monotone and depth < len(penalties):
@@ -152,7 +165,7 @@ def ranked_gain(
 
 
 @helper
-def _shuffled(key: np.uint64, ordinal: Any, count: int) -> Any:
+def _shuffled(key: np.uint64, ordinal: int, count: int) -> int:
     bits = 1
     while 1 << 2 * bits < count:
         bits += 1
@@ -166,11 +179,11 @@ def _shuffled(key: np.uint64, ordinal: Any, count: int) -> Any:
 
 
 @helper
-def may_use(rules: Any, limits: Any, nodes: np.ndarray, number: int, position: int) -> bool:
-    """`limits` are the features' ordinals and interaction groups, and the active and the allowed count."""
+def may_use(rules: Rules, limits: FeatureLimits, nodes: np.ndarray, number: int, position: int) -> bool:
+    """Whether `feature_fraction_bynode` and the interaction constraints let a node split on a feature."""
     ordinals, interactions, active, allowed = limits
     key = hash64(rules.node_features_key, nodes[number].path)
-    if allowed < active and _shuffled(key, np.int64(ordinals[position]), active) >= allowed:
+    if allowed < active and _shuffled(key, int(np.int64(ordinals[position])), active) >= allowed:
         return False
     for word in range(interactions.shape[1]):
         groups, above = interactions[position, word], nodes[number].parent
@@ -183,5 +196,5 @@ def may_use(rules: Any, limits: Any, nodes: np.ndarray, number: int, position: i
 
 
 @helper
-def random_choice(rules: Any, node: Any, position: int, count: int) -> int:
+def random_choice(rules: Rules, node: Node, position: int, count: int) -> int:
     return int(uniform(hash64(rules.extra_trees_key, node.path), position) * count)

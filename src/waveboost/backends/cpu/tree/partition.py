@@ -6,23 +6,21 @@ Threads take blocks of rows as they come, so the order within a node varies; int
 
 import numpy as np
 
-from waveboost.backends.cpu.runtime.compiler import collect, helper, share
-from waveboost.backends.cpu.runtime.intrinsics import fetch_and_add, this_call
-from waveboost.backends.cpu.runtime.spinning_pool import EVERY_PART, run_parts, take_ticket, team_kernel
+from waveboost.backends.cpu.runtime.compiler import kernel, share
+from waveboost.backends.cpu.runtime.intrinsics import fetch_and_add
+from waveboost.backends.cpu.runtime.spinning_pool import ParallelKernel, next_ticket
 from waveboost.backends.cpu.tree.quantize import to_31_bits
-from waveboost.backends.cpu.tree.routes import BLOCK_ROWS, Table, copy_rows, divide
+from waveboost.backends.cpu.tree.routes import BLOCK_ROWS, BinnedTable, copy_rows, divide
 from waveboost.backends.interface.records import BUILT
 
 LEAST_BLOCK_ROWS = 512
 
 
-@team_kernel
+@ParallelKernel
 def order_by_bag(
-    part: int, parts: int, board: np.ndarray, in_bag: np.ndarray, sums: np.ndarray, order: np.ndarray
+    part: int, parts: int, control: np.ndarray, in_bag: np.ndarray, sums: np.ndarray, order: np.ndarray
 ) -> None:
     """List the rows in the bag first and the others last. `sums` are those that `quantize` left."""
-    if part == EVERY_PART:
-        return run_parts(board, parts, this_call())
     begin, end = share(len(order), part, parts)
     inside, outside = 0, begin
     for other in range(parts):
@@ -32,11 +30,11 @@ def order_by_bag(
         kept = len(in_bag) == 0 or in_bag[row] != 0
         order[np.uint64(outside + (inside - outside) * kept)] = row
         inside, outside = inside + kept, outside + 1 - kept
-    return None
 
 
-@helper
-def _place_children(nodes: np.ndarray, jobs: np.ndarray, listed: np.ndarray) -> int:
+@kernel
+def place_children(nodes: np.ndarray, jobs: np.ndarray, listed: np.ndarray) -> int:
+    """Give the jobs' children their ranges of rows. Return the rows of those whose histograms are built."""
     built_rows = 0
     for job in range(len(jobs)):
         parent = nodes[jobs[job]]
@@ -48,12 +46,12 @@ def _place_children(nodes: np.ndarray, jobs: np.ndarray, listed: np.ndarray) -> 
     return built_rows
 
 
-@team_kernel
+@ParallelKernel
 def divide_rows(
     part: int,
     parts: int,
-    board: np.ndarray,
-    table: Table,
+    control: np.ndarray,
+    table: BinnedTable,
     nodes: np.ndarray,
     sets: np.ndarray,
     jobs: np.ndarray,
@@ -61,17 +59,9 @@ def divide_rows(
     orders: np.ndarray,
     listed: np.ndarray,
     scratch: np.ndarray,
-) -> int:
-    """Split the rows of each node in `jobs`, and count each child's in `listed`.
-
-    Returns the rows of the children whose histograms are to be built.
-    """
-    if part == EVERY_PART:
-        for child in range(2 * len(jobs)):
-            listed[child] = 0
-        run_parts(board, parts, this_call())
-        return _place_children(nodes, jobs, listed)
-    sides, task, ticket = scratch[part], 0, take_ticket(board)
+) -> None:
+    """Split the rows of each node in `jobs`, and count each child's in `listed`, which starts at zero."""
+    sides, task, ticket = scratch[part], 0, next_ticket(control)
     block_rows = min(max(job_rows // parts, LEAST_BLOCK_ROWS), BLOCK_ROWS)
     for job in range(len(jobs)):
         node = nodes[jobs[job]]
@@ -84,57 +74,59 @@ def divide_rows(
             right, order = len(rows) - left, orders[~node.depth & 1]
             copy_rows(order[start + fetch_and_add(listed, 2 * job, left) :], sides[0, :left])
             copy_rows(order[end - right - fetch_and_add(listed, 2 * job + 1, right) :], sides[1, :right])
-            ticket = take_ticket(board)
-    return 0
+            ticket = next_ticket(control)
 
 
-@team_kernel
+@ParallelKernel
 def note_leaves(
     part: int,
     parts: int,
-    board: np.ndarray,
+    control: np.ndarray,
     nodes: np.ndarray,
     numbers: np.ndarray,
     orders: np.ndarray,
-    places: np.ndarray,
+    leaves: np.ndarray,
 ) -> None:
     """Give each row in the bag its leaf.
 
     A node's rows are nearly in order, so the same share of every node keeps a thread to its own cache lines.
     """
-    if part == EVERY_PART:
-        return run_parts(board, parts, this_call())
     for number in range(len(nodes)):
         node, leaf = nodes[number], ~numbers[number]
         if node.left == 0:
             begin, end = share(node.own_rows, part, parts)
             for row in orders[node.depth & 1, node.list_edge + begin : node.list_edge + end]:
-                places[row] = leaf
-    return None
+                leaves[row] = leaf
 
 
-@team_kernel
+@ParallelKernel
 def sum_leaves(
     part: int,
     parts: int,
-    board: np.ndarray,
+    control: np.ndarray,
     pairs: np.ndarray,
-    places: np.ndarray,
+    leaves: np.ndarray,
     scales: np.ndarray,
+    spare_leaf: int,
     copies: np.ndarray,
-    sums: np.ndarray,
 ) -> None:
-    """Each part's copy of the `sums` has a spare leaf after the others, for the rows out of the bag."""
-    if part == EVERY_PART:
-        run_parts(board, parts, this_call())
-        return collect(copies, sums)
-    begin, end = share(len(places), part, parts)
+    """Add each row to its leaf in the part's own row of `copies`. Rows out of the bag go to a spare leaf."""
+    begin, end = share(len(leaves), part, parts)
     own, gradient_factor, hessian_factor = copies[part], scales[0].gradient_factor, scales[0].hessian_factor
     for row in range(np.uint64(begin), np.uint64(end)):
-        first = 3 * min(np.uint32(places[row]), np.uint32(len(sums) // 3))
+        first = 3 * min(np.uint32(leaves[row]), np.uint32(spare_leaf))
         gradient = to_31_bits(pairs[row, 0], gradient_factor)
         hessian = to_31_bits(pairs[row, 1], hessian_factor)
         own[first] += gradient
         own[first + 1] += hessian
         own[first + 2] += 1
-    return None
+
+
+@kernel
+def merge_copies(copies: np.ndarray, totals: np.ndarray) -> None:
+    """Set `totals` to the sum of the starts of the threads' copies, and clear those for the next time."""
+    for at in range(len(totals)):
+        totals[at] = 0
+    for copy in copies:
+        for at in range(len(totals)):
+            totals[at], copy[at] = totals[at] + copy[at], 0

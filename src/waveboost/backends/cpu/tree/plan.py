@@ -3,14 +3,13 @@
 The tree is the same whatever is chosen, so this need not choose as plan.cu does.
 """
 
-from typing import Any
-
 import numpy as np
 
 from waveboost.backends.cpu.math.hashing import hash64
 from waveboost.backends.cpu.runtime.compiler import helper, kernel
 from waveboost.backends.cpu.tree.formulas import clipped, leaf_value, parent_of, side_value
-from waveboost.backends.cpu.tree.histogram_pool import find_homes, has_histogram, mark_waiting, settle
+from waveboost.backends.cpu.tree.histogram_pool import assign_slot, assign_slots, has_histogram, mark_waiting
+from waveboost.backends.cpu.tree.records import BestSplits, Feature, Node, Rules, Scale, SlotTable, WaveLists
 from waveboost.backends.interface.records import BUILT, NO_HISTOGRAM, SUBTRACTED
 
 _DEFERRAL = 0.9
@@ -21,9 +20,9 @@ _REACH = 2 / 3
 
 @kernel
 def plant_root(
-    all_rules: np.ndarray, nodes: np.ndarray, sums: np.ndarray, path: np.uint64, slots: Any
+    all_rules: np.ndarray, nodes: np.ndarray, sums: np.ndarray, path: np.uint64, slots: SlotTable
 ) -> int:
-    """Return its rows. `sums` are those that `quantize` left."""
+    """Initialise the root from the sums that `quantize` left, and return its rows."""
     root = nodes[0]
     root.gradient = root.hessian = root.own_rows = root.left = 0
     for part in range(len(sums)):
@@ -33,13 +32,13 @@ def plant_root(
     root.path, root.l2, root.output, root.lower, root.upper = path, all_rules[0].l2, 0.0, -1e300, 1e300
     root.parent, root.source = -1, BUILT
     root.rows = root.own_rows
-    settle(slots, 0, 0)
+    assign_slot(slots, 0, 0)
     return int(root.own_rows)
 
 
 @helper
-def _key_of(node: Any) -> np.uint64:
-    """Of equal gains, the leftmost node is popped first."""
+def _key_of(node: Node) -> np.uint64:
+    """A node's priority in the best-first queue. Of equal gains, the leftmost node is popped first."""
     if node.best.gain <= 0:
         return np.uint64(0)
     gain_bits = np.uint64(np.float32(node.best.gain).view(np.uint32))
@@ -47,9 +46,9 @@ def _key_of(node: Any) -> np.uint64:
 
 
 @helper
-def _adopt_children(nodes: np.ndarray, first_child: int, choices: Any) -> None:
+def _adopt_children(nodes: np.ndarray, first_child: int, best_splits: BestSplits) -> None:
     """Give each new node the best of the threads' or ranks' candidates, and clear those."""
-    bests, best_sets, sets, keys = choices
+    bests, best_sets, sets, keys = best_splits
     for number in range(first_child, len(nodes)):
         node, child, winner = nodes[number], number - first_child, 0
         for other in range(1, len(bests)):
@@ -69,9 +68,9 @@ def _adopt_children(nodes: np.ndarray, first_child: int, choices: Any) -> None:
 
 
 @kernel
-def adopt_children(nodes: np.ndarray, first_child: int, choices: Any) -> None:
-    """`choices` are the candidates and their category sets, the nodes' sets, and their keys and floors."""
-    _adopt_children(nodes, first_child, choices)
+def adopt_children(nodes: np.ndarray, first_child: int, best_splits: BestSplits) -> None:
+    """`_adopt_children`, for calls from Python."""
+    _adopt_children(nodes, first_child, best_splits)
 
 
 @helper
@@ -86,7 +85,7 @@ def _push(heap: np.ndarray, size: int, keys: np.ndarray, number: int) -> int:
 
 
 @helper
-def _pop(heap: np.ndarray, size: int, keys: np.ndarray) -> Any:
+def _pop(heap: np.ndarray, size: int, keys: np.ndarray) -> int:
     top, moved, at = heap[0], heap[size - 1], 0
     while 2 * at + 1 < size - 1:
         below = 2 * at + 1
@@ -113,7 +112,7 @@ def _replay(nodes: np.ndarray, keys: np.ndarray, pops: np.ndarray, heap: np.ndar
 
 @helper
 def _choose_wave(
-    rules: Any,
+    rules: Rules,
     nodes: np.ndarray,
     floors: np.ndarray,
     pops: np.ndarray,
@@ -139,7 +138,9 @@ def _choose_wave(
 
 
 @helper
-def _make_children(rules: Any, scale: Any, feature: Any, nodes: np.ndarray, number: int, lists: int) -> None:
+def _make_children(
+    rules: Rules, scale: Scale, feature: Feature, nodes: np.ndarray, number: int, lists: int
+) -> None:
     node = nodes[number]
     parent, best = parent_of(rules, scale, node, False), node.best
     grouped = feature.category_slot >= 0 and feature.bins > rules.max_one_hot_bins
@@ -165,13 +166,13 @@ def _make_children(rules: Any, scale: Any, feature: Any, nodes: np.ndarray, numb
 
 @helper
 def _expand(
-    rules: Any,
-    scale: Any,
+    rules: Rules,
+    scale: Scale,
     features: np.ndarray,
     nodes: np.ndarray,
     jobs: np.ndarray,
     built: np.ndarray,
-    slots: Any,
+    slots: SlotTable,
 ) -> tuple[int, int]:
     """Make the jobs' children at the end of `nodes`. Return how many `built` lists, and the jobs' rows."""
     count = rows = 0
@@ -186,8 +187,8 @@ def _expand(
             if nodes[child].source == BUILT:
                 built[count], count = child, count + 1
             if nodes[child].source == SUBTRACTED:  # In place, which halves the memory that a tree touches.
-                settle(slots, child, slots[0][jobs[job]])
-    find_homes(slots, built[:count])
+                assign_slot(slots, child, slots.node_slots[jobs[job]])
+    assign_slots(slots, built[:count])
     return count, rows
 
 
@@ -200,16 +201,16 @@ def plan_wave(
     first_child: int,
     known: int,
     cutoff: float,
-    choices: Any,
-    lists: Any,
-    slots: Any,
+    best_splits: BestSplits,
+    lists: WaveLists,
+    slots: SlotTable,
 ) -> tuple[int, int, int, int, float]:
     """Expand some of the first `known` nodes. `cutoff` is the gain at which the last tree ran out of leaves.
 
     Returns how many pops, jobs and built nodes `lists` hold, the jobs' rows, and the cutoff from now on.
     """
-    (pops, heap, jobs, built), keys, rules, scale = lists, choices[3], all_rules[0], scales[0]
-    _adopt_children(nodes[:known], first_child, choices)
+    (pops, heap, jobs, built), keys, rules, scale = lists, best_splits.keys, all_rules[0], scales[0]
+    _adopt_children(nodes[:known], first_child, best_splits)
     pop_count, limited = _replay(nodes, keys[0], pops, heap)
     promising = min(cutoff * _DEFERRAL * scale.gain_factor, 1e38)
     job_count = _choose_wave(rules, nodes[:known], keys[1], pops[:pop_count], promising, jobs)
@@ -268,7 +269,7 @@ def set_leaf_values(
     values: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
-    """From 31-bit sums, whatever the histograms held."""
+    """Compute the leaves' values from 31-bit sums, whatever precision the histograms had."""
     for leaf in range(len(leaf_nodes)):
         node, rows = nodes[leaf_nodes[leaf]], sums[leaf, 2]
         gradient = sums[leaf, 0] / np.float64(scales[0].gradient_factor)

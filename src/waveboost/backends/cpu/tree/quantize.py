@@ -1,17 +1,19 @@
 """Turning a tree's gradients into integers. Twin of quantize.cu."""
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from waveboost.backends.cpu.math.hashing import hash64
-from waveboost.backends.cpu.runtime.compiler import collect, helper, kernel, share
-from waveboost.backends.cpu.runtime.intrinsics import this_call
-from waveboost.backends.cpu.runtime.spinning_pool import EVERY_PART, run_parts, team_kernel
+from waveboost.backends.cpu.runtime.compiler import helper, kernel, share
+from waveboost.backends.cpu.runtime.spinning_pool import ParallelKernel
+from waveboost.backends.cpu.tree.records import Sums
 from waveboost.backends.interface.records import EXPONENTS
 
 _LEAST_EXPONENT = 37
+
+Integer = TypeVar("Integer", int, np.int64)
 
 
 @helper
@@ -20,13 +22,13 @@ def to_31_bits(value: float, factor: float) -> np.int64:
 
 
 @helper
-def compacted(gradient: Any, hessian: Any) -> Any:
+def compacted(gradient: Integer, hessian: Integer) -> Integer:
     """gradient * 2^32 + hessian: linear, so that one addition adds both."""
     return (gradient << 32) + hessian
 
 
 @helper
-def expanded(word: Any) -> tuple[Any, Any]:
+def expanded(word: int) -> Sums:
     hessian = (word << 32) >> 32
     return (word - hessian) >> 32, hessian
 
@@ -36,20 +38,16 @@ def _rounded_at_random(value: np.int64, noise: np.uint64) -> np.int64:
     return min((value + np.int64(noise & np.uint64(0x7FFF))) >> 15, np.int64(32767))
 
 
-@team_kernel
+@ParallelKernel
 def count_exponents(
     part: int,
     parts: int,
-    board: np.ndarray,
+    control: np.ndarray,
     bits: np.ndarray,
     in_bag: np.ndarray,
     copies: np.ndarray,
-    tallies: np.ndarray,
 ) -> None:
-    """Each part has four `copies` of the tallies, so that equal exponents do not queue for one counter."""
-    if part == EVERY_PART:
-        run_parts(board, parts, this_call())
-        return collect(copies, tallies)
+    """Count into `copies`. Each part has four, so that equal exponents do not queue for one counter."""
     begin, end = share(len(bits), part, parts)
     own = copies[4 * part :]
     for row in range(np.uint64(begin), np.uint64(end)):
@@ -57,7 +55,6 @@ def count_exponents(
         gradient, hessian = bits[row, 0] >> 23 & 255, bits[row, 1] >> 23 & 255
         own[row & 3, gradient] += kept
         own[row & 3, EXPONENTS + hessian] += kept
-    return None
 
 
 @helper
@@ -72,9 +69,9 @@ def _spread(counts: np.ndarray) -> tuple[int, bool]:
 
 
 @kernel
-def choose_scale(tallies: np.ndarray, gradient_bits: int, scales: np.ndarray) -> None:
-    gradient_top, gradients_spread = _spread(tallies[:EXPONENTS])
-    hessian_top, hessians_spread = _spread(tallies[EXPONENTS:])
+def choose_scale(exponent_counts: np.ndarray, gradient_bits: int, scales: np.ndarray) -> None:
+    gradient_top, gradients_spread = _spread(exponent_counts[:EXPONENTS])
+    hessian_top, hessians_spread = _spread(exponent_counts[EXPONENTS:])
     scale, wide = scales[0], gradient_bits == 32 if gradient_bits else gradients_spread or hessians_spread
     gradient_shift, hessian_shift, dropped = 156 - gradient_top, 156 - hessian_top, 0 if wide else 15
     scale.gradient_unit = math.ldexp(1.0, dropped - gradient_shift)
@@ -85,11 +82,11 @@ def choose_scale(tallies: np.ndarray, gradient_bits: int, scales: np.ndarray) ->
     scale.wide, scale.finite = wide, max(gradient_top, hessian_top) < 255
 
 
-@team_kernel
+@ParallelKernel
 def quantize(
     part: int,
     parts: int,
-    board: np.ndarray,
+    control: np.ndarray,
     values: np.ndarray,
     in_bag: np.ndarray,
     scales: np.ndarray,
@@ -102,8 +99,6 @@ def quantize(
 
     `values` are the pairs, flattened so that the compiler knows their stride and can vectorise.
     """
-    if part == EVERY_PART:
-        return run_parts(board, parts, this_call())
     begin, end = share(len(words), part, parts)
     scale = scales[0]
     gradient_factor, hessian_factor, wide = scale.gradient_factor, scale.hessian_factor, scale.wide
@@ -119,7 +114,6 @@ def quantize(
     gradient_sum = hessian_sum = rows = 0
     for at in range(len(own_words)):
         kept = len(own_bag) == 0 or own_bag[at] != 0
-        gradient, hessian = expanded(own_words[at] if kept else 0)
-        gradient_sum, hessian_sum, rows = gradient_sum + gradient, hessian_sum + hessian, rows + kept
+        row_gradient, row_hessian = expanded(own_words[at] if kept else 0)
+        gradient_sum, hessian_sum, rows = gradient_sum + row_gradient, hessian_sum + row_hessian, rows + kept
     sums[part, 0], sums[part, 1], sums[part, 2] = gradient_sum, hessian_sum, rows
-    return None

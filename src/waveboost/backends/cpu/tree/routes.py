@@ -1,23 +1,20 @@
-"""Which way a row turns at a split. Twin of routes.cuh."""
-
-from typing import Any, TypeAlias
+"""Sending rows left or right at a split. Twin of routes.cuh."""
 
 import numpy as np
 
 from waveboost.backends.cpu.runtime.compiler import helper
+from waveboost.backends.cpu.tree.records import BinnedTable, Candidate, Feature
 from waveboost.structs.rows import BinnedRows
 
-Table: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""Features, byte columns, short columns, and the three arrays of sparse rows, which are otherwise empty."""
 BLOCK_ROWS = 8192
 """The most rows that `divide` takes."""
 
 
-def table_of(rows: BinnedRows, features: np.ndarray) -> Table:
+def table_of(rows: BinnedRows, features: np.ndarray) -> BinnedTable:
     sparse = np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.uint16)
     if rows.sparse is not None:
         sparse = rows.sparse.row_starts, rows.sparse.features, rows.sparse.bins
-    return features, rows.byte_columns, rows.short_columns, *sparse
+    return BinnedTable(features, rows.byte_columns, rows.short_columns, *sparse)
 
 
 def new_scratch(threads: int) -> np.ndarray:
@@ -26,7 +23,7 @@ def new_scratch(threads: int) -> np.ndarray:
 
 
 @helper
-def _sparse_bin(table: Table, position: int, row: int) -> Any:
+def _sparse_bin(table: BinnedTable, position: int, row: int) -> int:
     features, _, _, row_starts, entry_features, entry_bins = table
     low, high = row_starts[row], row_starts[row + 1]
     while low < high:
@@ -41,23 +38,23 @@ def _sparse_bin(table: Table, position: int, row: int) -> Any:
 
 
 @helper
-def _read_bins(table: Table, position: int, rows: np.ndarray, bins: np.ndarray) -> None:
-    feature = table[0][position]
-    if len(table[3]):
+def _read_bins(table: BinnedTable, position: int, rows: np.ndarray, bins: np.ndarray) -> None:
+    feature = table.features[position]
+    if len(table.row_starts):
         for at in range(len(rows)):
             bins[at] = _sparse_bin(table, position, rows[at])
     elif feature.bins > 256:
-        shorts = table[2][feature.column]
+        shorts = table.short_columns[feature.column]
         for at in range(len(rows)):
             bins[at] = shorts[rows[at]]
     else:
-        column = table[1][feature.column]
+        column = table.byte_columns[feature.column]
         for at in range(len(rows)):
             bins[at] = column[rows[at]]
 
 
 @helper
-def _turn_bins(feature: Any, split: Any, members: np.ndarray, bins: np.ndarray) -> None:
+def _turn_bins(feature: Feature, split: Candidate, members: np.ndarray, bins: np.ndarray) -> None:
     """Replace each bin with 1 if it goes right, and else 0."""
     if feature.category_slot >= 0:
         for at in range(len(bins)):
@@ -70,7 +67,9 @@ def _turn_bins(feature: Any, split: Any, members: np.ndarray, bins: np.ndarray) 
 
 
 @helper
-def divide(table: Table, split: Any, members: np.ndarray, rows: np.ndarray, sides: np.ndarray) -> int:
+def divide(
+    table: BinnedTable, split: Candidate, members: np.ndarray, rows: np.ndarray, sides: np.ndarray
+) -> int:
     """List the rows that go left in `sides[0]` and the others in `sides[1]`. Return how many go left.
 
     `split` is a `Candidate` or a `Split`, and `members` its set of categories. Nothing branches on a row's
@@ -78,7 +77,7 @@ def divide(table: Table, split: Any, members: np.ndarray, rows: np.ndarray, side
     """
     turns = sides[2, : len(rows)]
     _read_bins(table, split.feature, rows, turns)
-    _turn_bins(table[0][split.feature], split, members, turns)
+    _turn_bins(table.features[split.feature], split, members, turns)
     rights = np.uint64(0)
     for at in range(np.uint64(len(rows))):
         row, turn = rows[at], turns[at]

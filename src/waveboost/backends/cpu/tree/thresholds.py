@@ -1,13 +1,21 @@
 """The best threshold of one numeric feature, in loops that vectorise. Twin of thresholds.cuh."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from waveboost.backends.cpu.runtime.compiler import helper
 from waveboost.backends.cpu.runtime.intrinsics import prefetch
 from waveboost.backends.cpu.runtime.memory import aligned_zeros
-from waveboost.backends.cpu.tree.formulas import Parent, estimated_rows, merit, merit_terms, split_gain
+from waveboost.backends.cpu.tree.formulas import (
+    Parent,
+    ProxyTerms,
+    estimated_rows,
+    gain_proxy,
+    proxy_terms,
+    split_gain,
+)
+from waveboost.backends.cpu.tree.records import Feature, Rules, Sums
 
 _SMALL_NODE_ROWS = 2**20
 """Fewer 31-bit values than this sum to less than 2^51."""
@@ -18,21 +26,32 @@ _FEW_BINS = 3
 _STEP = 16
 """Loops run to a multiple of this, since a scalar remainder would take as long as all the vectors."""
 # The rows of a thread's scratch. The first two hold running sums, which start at `_BIAS_BITS`.
-_GRADIENTS, _HESSIANS, _LEFTS, _RIGHTS, _MERITS = range(5)
+_GRADIENTS, _HESSIANS, _LEFTS, _RIGHTS, _PROXIES = range(5)
+
+
+class ThresholdSplit(NamedTuple):
+    """A numeric split, with the sums of its left side."""
+
+    score: float
+    """The gain, or under plain rules its proxy."""
+    threshold: int
+    default_left: bool
+    gradient: int
+    hessian: int
 
 
 def new_scratch(threads: int, most_bins: int) -> np.ndarray:
     """For each thread, the `scratch` of `best_threshold`."""
-    return aligned_zeros((threads, _MERITS + 1, (most_bins // _STEP + 3) * _STEP), np.int64)
+    return aligned_zeros((threads, _PROXIES + 1, (most_bins // _STEP + 3) * _STEP), np.int64)
 
 
 @helper
-def _padded(count: int) -> Any:
+def _padded(count: int) -> np.uint64:
     return np.uint64(count + _STEP - 1 & -_STEP)
 
 
 @helper
-def _sum_from_below(cells: np.ndarray, missing_bin: int, missing: Any, scratch: np.ndarray) -> None:
+def _sum_from_below(cells: np.ndarray, missing_bin: int, missing: Sums, scratch: np.ndarray) -> None:
     """Running sums that leave out the missing bin, whose own sums are `missing`."""
     gradients, hessians = scratch[_GRADIENTS], scratch[_HESSIANS]
     gradient, hessian, begin = _BIAS_BITS, _BIAS_BITS, 0
@@ -86,7 +105,7 @@ def _heavy_enough(parent: Parent, hessians: np.ndarray, lowest: int, end: int, e
 
 
 @helper
-def _convert_sides(parent: Parent, scratch: np.ndarray, lowest: int, count: int, extra: Any) -> None:
+def _convert_sides(parent: Parent, scratch: np.ndarray, lowest: int, count: int, extra: Sums) -> None:
     """Write both sides' gradients and then hessians in float32, and NaN beyond the last."""
     lefts, rights = scratch[_LEFTS].view(np.float32), scratch[_RIGHTS].view(np.float32)
     for kind, total in enumerate((parent.gradient, parent.hessian)):
@@ -100,53 +119,54 @@ def _convert_sides(parent: Parent, scratch: np.ndarray, lowest: int, count: int,
 
 
 @helper
-def _best_in_vectors(terms: Any, scratch: np.ndarray, count: int, upward: bool) -> tuple[float, int]:
-    """The best merit of the converted sides, and the last or the first place that has it.
+def _best_in_vectors(terms: ProxyTerms, scratch: np.ndarray, count: int, upward: bool) -> tuple[float, int]:
+    """The best gain_proxy of the converted sides, and the last or the first place that has it.
 
     Anything wider than 32 bits in these loops would halve the lanes of their vectors.
     """
     lefts, rights = scratch[_LEFTS].view(np.float32), scratch[_RIGHTS].view(np.float32)
-    half, merits, best = np.uint64(scratch.shape[1]), scratch[_MERITS].view(np.int32), np.int32(0)
+    half, proxies, best = np.uint64(scratch.shape[1]), scratch[_PROXIES].view(np.int32), np.int32(0)
     for at in range(_padded(count)):
-        score = merit(terms, lefts[at], lefts[half + at], rights[at], rights[half + at])
-        merits[at] = bits = np.float32(score if score > 0 else np.float32(0)).view(np.int32)
+        score = gain_proxy(terms, lefts[at], lefts[half + at], rights[at], rights[half + at])
+        proxies[at] = bits = np.float32(score if score > 0 else np.float32(0)).view(np.int32)
         best = max(best, bits)  # Positive floats order as their bits do.
     flip, place = np.int32(0 if upward else 0xFFFFF), np.int32(0)
     for at in range(_padded(count)):
-        place = max(place, np.int32(np.int32(at) ^ flip) if merits[at] == best else np.int32(0))
+        place = max(place, np.int32(np.int32(at) ^ flip) if proxies[at] == best else np.int32(0))
     return np.float64(np.int32(best).view(np.float32)), int(place ^ flip)
 
 
 @helper
-def _left_sums(scratch: np.ndarray, at: int, extra: Any) -> tuple[int, int]:
+def _left_sums(scratch: np.ndarray, at: int, extra: Sums) -> Sums:
     return scratch[_GRADIENTS, at] - _BIAS_BITS + extra[0], scratch[_HESSIANS, at] - _BIAS_BITS + extra[1]
 
 
 @helper
 def _best_one_by_one(
-    rules: Any, parent: Parent, monotone: int, lefts: np.ndarray, extra: Any, upward: bool
+    rules: Rules, parent: Parent, monotone: int, lefts: np.ndarray, extra: Sums, upward: bool
 ) -> tuple[float, int]:
-    """The best merit, or else gain, of the left sides with the `extra` sums, and its last or first place."""
-    terms, least, best, place = merit_terms(rules, parent), parent.least_hessian, 0.0, 0
+    """The best score of the left sides with the `extra` sums added, and its last or first place."""
+    terms, least, best, place = proxy_terms(rules, parent), parent.least_hessian, 0.0, 0
+    score: float | np.float32
     for at in range(lefts.shape[1]):
         gradient, hessian = _left_sums(lefts, at, extra)
         if not least <= hessian <= parent.hessian - least:
             continue
         if rules.plain:
             right = np.float32(parent.gradient - gradient), np.float32(parent.hessian - hessian)
-            score = merit(terms, np.float32(gradient), np.float32(hessian), right[0], right[1])
+            score = gain_proxy(terms, np.float32(gradient), np.float32(hessian), right[0], right[1])
         else:
             score = split_gain(rules, parent, gradient, hessian, rules.l2, monotone)
         if score > best or (upward and score == best):
-            best, place = score, at
+            best, place = np.float64(score), at
     return best, place
 
 
 @helper
 def best_threshold(
-    rules: Any, parent: Parent, feature: Any, cells: np.ndarray, only: int, scratch: np.ndarray
-) -> tuple[Any, int, bool, int, int]:
-    """The best score, its threshold, whether missing values go left, and the left side's sums.
+    rules: Rules, parent: Parent, feature: Feature, cells: np.ndarray, only: int, scratch: np.ndarray
+) -> ThresholdSplit:
+    """Find a feature's best threshold in one node.
 
     The parent `can_split`. `only` is the one threshold to try, or -1. Of equal scores, missing values go
     left, with the highest threshold; or else right, with the lowest.
@@ -174,11 +194,11 @@ def best_threshold(
         if rules.plain and in_vectors:
             lowest, end = _heavy_enough(parent, hessians, lowest, end, extra[1])
             _convert_sides(parent, scratch, lowest, end - lowest, extra)
-            score, at = _best_in_vectors(merit_terms(rules, parent), scratch, end - lowest, to_the_left)
+            score, at = _best_in_vectors(proxy_terms(rules, parent), scratch, end - lowest, to_the_left)
         else:
             lefts = scratch[:, lowest:end]
             score, at = _best_one_by_one(rules, parent, feature.monotone, lefts, extra, to_the_left)
         if score > best:
             best, threshold, default_left = score, lowest + at, to_the_left
     gradient, hessian = _left_sums(scratch, threshold, missing if default_left else (0, 0))
-    return best, threshold, default_left, gradient, hessian
+    return ThresholdSplit(best, threshold, default_left, gradient, hessian)

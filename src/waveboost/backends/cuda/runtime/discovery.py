@@ -36,7 +36,7 @@ def open_gpu(device: int) -> CudaBackend:
 
 
 @cache
-def _fault(device: int, process_id: int) -> diagnosis.Fault | None:
+def _fault(device: int, process_id: int) -> diagnosis.SetupFault | None:
     """One answer for each process: a forked child cannot use its parent's CUDA."""
     return diagnosis.device_fault(device)
 

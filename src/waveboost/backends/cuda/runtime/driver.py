@@ -5,10 +5,7 @@ import os
 import sys
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
 from pathlib import Path
-
-from waveboost.errors import DeviceError
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
@@ -29,6 +26,8 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class Card:
+    """One GPU, as the driver describes it."""
+
     name: str
     architecture: int
     """The compute capability without its point: 90 for an H100."""
@@ -38,6 +37,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Driver:
+    """The installed NVIDIA driver, and the GPUs that it shows."""
+
     cuda_version: tuple[int, int]
     """The newest CUDA release that it was built for."""
     status: int
@@ -57,17 +58,8 @@ def find_driver() -> Driver | None:
     return _answers[process]
 
 
-def load_library() -> ctypes.CDLL:
+def _load_library() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-
-
-_library = cache(load_library)
-
-
-def call(function: str, *arguments: object) -> None:
-    """For the few functions of the driver that CuPy does not offer."""
-    if status := getattr(_library(), function)(*arguments):
-        raise DeviceError(f"The NVIDIA driver answered {function} with status {status}.")
 
 
 def is_at_least(cuda_version: tuple[int, int]) -> bool:
@@ -77,7 +69,7 @@ def is_at_least(cuda_version: tuple[int, int]) -> bool:
 
 def _ask() -> Driver | None:
     try:
-        library = load_library()
+        library = _load_library()
     except OSError:
         return None
     status = library.cuInit(0)

@@ -54,16 +54,21 @@ def pip() -> str:
 
 
 def nccl_packages(cuda_major: int) -> str:
-    return f'"nccl4py>=0.7,<0.8" nvidia-nccl-cu{cuda_major}'
+    return f'"nccl4py>=0.7,<0.8" "nvidia-nccl-cu{cuda_major}>=2.28"'
 
 
 def toolkit_package(cuda_major: int) -> str:
     return f'"cuda-toolkit[nvrtc,cudart]=={cuda_major}.*"'
 
 
+def bindings_package(cuda_major: int) -> str:
+    return f'"cuda-bindings>={"12.8" if cuda_major == 12 else "13.0.1"},<{cuda_major + 1}"'
+
+
 def install_command(cuda_major: int, replacing: tuple[str, ...] = ()) -> str:
     """The command that installs the packages of the extra `cuda12` or `cuda13`."""
-    packages = f'"cupy-cuda{cuda_major}x>=14" {toolkit_package(cuda_major)} nvidia-ml-py'
+    packages = f'"cupy-cuda{cuda_major}x>=14" {toolkit_package(cuda_major)}'
+    packages += f' {bindings_package(cuda_major)} "nvidia-ml-py>=12.535"'
     if sys.platform == "linux":
         packages += f" {nccl_packages(cuda_major)}"
     removal = f"{pip()} uninstall {' '.join(replacing)} && " if replacing else ""

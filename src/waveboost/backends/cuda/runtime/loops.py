@@ -1,14 +1,13 @@
 """Launching the kernels that stride over their items."""
 
-from typing import Any
-
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime.handles import KernelArgument
 
 THREADS = 256
 """`SUM_THREADS` in exact.cuh."""
 
 
-def launch_over(backend: CudaBackend, file: str, name: str, items: int, *arguments: Any) -> None:
+def launch_over(backend: CudaBackend, file: str, name: str, items: int, *arguments: KernelArgument) -> None:
     backend.launch(file, name, backend.blocks(items, THREADS), THREADS, *arguments)
 
 

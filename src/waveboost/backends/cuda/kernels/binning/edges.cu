@@ -13,7 +13,7 @@ struct Rules {
   bool nan_has_bin;
 };
 
-struct Summary {
+struct EdgeSummary {
   double edge_count, nan_count, balance, lowest, highest;
 };
 
@@ -103,7 +103,7 @@ INLINE double edge_between(double low, double high) {
 }
 
 template <typename Value>
-INLINE Summary find_edges(const Value* values, i64 length, i64 max_bin, Rules rules, double* edges) {
+INLINE EdgeSummary find_edges(const Value* values, i64 length, i64 max_bin, Rules rules, double* edges) {
   const i64 numbers = first_above(values, 0, length, infinity());
   const i64 negatives = first_above(values, 0, numbers, -ZERO_LIMIT);
   const i64 first_positive = first_above(values, negatives, numbers, ZERO_LIMIT);
@@ -136,7 +136,7 @@ INLINE Summary find_edges(const Value* values, i64 length, i64 max_bin, Rules ru
 
 template <typename Value>
 INLINE void find_all_edges(const Value* values, const i64* starts, const i64* max_bins, const i64* edge_starts,
-                           int features, Rules rules, double* edges, Summary* summaries) {
+                           int features, Rules rules, double* edges, EdgeSummary* summaries) {
   const i64 feature = grid_thread();
   if (feature >= features) return;
   const i64 start = starts[feature], length = starts[feature + 1] - start;
@@ -145,14 +145,14 @@ INLINE void find_all_edges(const Value* values, const i64* starts, const i64* ma
 
 KERNEL find_edges_float32(const float* values, const i64* starts, const i64* max_bins, const i64* edge_starts,
                           int features, i64 sample_count, i64 min_data_in_bin, i64 nan_has_bin, double* edges,
-                          Summary* summaries) {
+                          EdgeSummary* summaries) {
   const Rules rules{sample_count, min_data_in_bin, nan_has_bin != 0};
   find_all_edges(values, starts, max_bins, edge_starts, features, rules, edges, summaries);
 }
 
 KERNEL find_edges_float64(const double* values, const i64* starts, const i64* max_bins, const i64* edge_starts,
                           int features, i64 sample_count, i64 min_data_in_bin, i64 nan_has_bin, double* edges,
-                          Summary* summaries) {
+                          EdgeSummary* summaries) {
   const Rules rules{sample_count, min_data_in_bin, nan_has_bin != 0};
   find_all_edges(values, starts, max_bins, edge_starts, features, rules, edges, summaries);
 }

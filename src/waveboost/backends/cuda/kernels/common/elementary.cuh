@@ -1,4 +1,4 @@
-// Exponentials and logarithms that give the same bits everywhere. Twin of cpu/elementary.py.
+// Exponentials and logarithms that give the same bits everywhere. Twin of cpu/math/elementary.py.
 // They use only exactly rounded operations, in a fixed order.
 #pragma once
 #include "common/common.cuh"
@@ -83,10 +83,10 @@ INLINE float decay32(float x) {
   return power * (1.0f + (rest + rest * rest * series));
 }
 
-struct Chances { float yes, no; };
+struct Probabilities { float yes, no; };
 
 // The logistic function of x and of -x, each accurate where it is tiny.
-INLINE Chances chances32(float x) {
+INLINE Probabilities logistic32(float x) {
   float odds = decay32(fabsf(x)), larger = 1.0f / (1.0f + odds), smaller = odds * larger;
   return {x < 0.0f ? smaller : larger, x < 0.0f ? larger : smaller};
 }

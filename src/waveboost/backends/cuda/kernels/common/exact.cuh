@@ -1,4 +1,4 @@
-// Sums of doubles with no rounding at all, so that their order cannot matter. Twin of cpu/exact.py.
+// Sums of doubles with no rounding at all, so that their order cannot matter. Twin of cpu/math/exact.py.
 // backends/formulas.py describes the digits.
 #pragma once
 #include "common/common.cuh"

@@ -1,4 +1,4 @@
-// Random numbers as hashes, so that neither order nor sharding changes them. Twin of cpu/hashing.py.
+// Random numbers as hashes, so that neither order nor sharding changes them. Twin of cpu/math/hashing.py.
 #pragma once
 #include "common/common.cuh"
 

@@ -38,18 +38,18 @@ INLINE void build_from_column(const Workspace& space, int feature, int shared_bi
     for (int bin = threadIdx.x; bin < bins; bin += THREADS) {
       Cell cell = {(int)sums[bin] * weight, (int)sums[bins + bin] * weight};
       sums[bin] = sums[bins + bin] = 0;
-      if (cell.gradient | cell.hessian) span.home.of(space).add(first_cell + bin, cell);
+      if (cell.gradient | cell.hessian) span.target.of(space).add(first_cell + bin, cell);
     }
   };
-  const Hand hand = deal<ROOT>(space, 2 * THREADS, sums, 2 * shared_bins);
-  for_each_span<ROOT>(space, hand, 2 * THREADS, [&](Span span) {
+  const Assignment assigned = assign_rows<ROOT>(space, 2 * THREADS, sums, 2 * shared_bins);
+  for_each_span<ROOT>(space, assigned, 2 * THREADS, [&](Span span) {
     if (bins <= shared_bins && span.end - span.begin > bins) {
       for (int low_plane = 0; low_plane <= wide; low_plane++) through_shared_memory(span, low_plane);
       return;
     }
     for (u32 at = span.begin + threadIdx.x; at < span.end; at += THREADS) {
       uint2 entry = entry_at<ROOT>(space, span, at);
-      span.home.of(space).add(first_cell + bin_of(entry.x), cell_of_row(space, entry, wide));
+      span.target.of(space).add(first_cell + bin_of(entry.x), cell_of_row(space, entry, wide));
     }
   });
 }
@@ -67,18 +67,18 @@ KERNEL __launch_bounds__(THREADS)
 
 template <bool ROOT>
 INLINE void build_from_sparse_rows(const Workspace& space) {
-  __shared__ Hand scratch;
+  __shared__ Assignment scratch;
   const Table& table = space.table;
-  const Hand hand = deal<ROOT>(space, THREADS / 32, (u32*)&scratch, 0);
+  const Assignment assigned = assign_rows<ROOT>(space, THREADS / 32, (u32*)&scratch, 0);
   const bool wide = space.state->scale.wide;
-  for_each_span<ROOT>(space, hand, THREADS / 32, [&](Span span) {
+  for_each_span<ROOT>(space, assigned, THREADS / 32, [&](Span span) {
     for (u32 at = span.begin + warp_index(); at < span.end; at += THREADS / 32) {
       uint2 listed = entry_at<ROOT>(space, span, at);
       Cell cell = cell_of_row(space, listed, wide);
       for (i64 entry = table.row_starts[listed.x] + lane_index(); entry < table.row_starts[listed.x + 1];
            entry += 32) {
         int first_cell = space.first_cells[table.entry_features[entry]];
-        if (first_cell >= 0) span.home.of(space).add(first_cell + table.entry_bins[entry], cell);
+        if (first_cell >= 0) span.target.of(space).add(first_cell + table.entry_bins[entry], cell);
       }
     }
   });

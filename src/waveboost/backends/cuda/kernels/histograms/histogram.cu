@@ -54,9 +54,9 @@ INLINE void add_rows(const Workspace& space, u32* tile, const Span& span, int pa
   }
 }
 
-// Sums that wait in the tiles.
-struct Filled {
-  Home home;
+// Describes the sums in the tiles that have not yet been added to a histogram.
+struct PendingSums {
+  HistogramRef target;
   int weight;  // of the first tile, or 0 if there are none; a second tile counts once
   bool alone;  // whether they are all that the histogram gets
 };
@@ -103,12 +103,12 @@ INLINE void for_each_cell(const Workspace& space, u32* tile, int weight, bool to
 
 // Moves the tiles into the histogram. Each case has a loop of its own, since this is a fifth of a short wave.
 template <bool CLEAR, bool WIDE>
-INLINE void flush_tiles(const Workspace& space, u32* tile, Filled filled, bool together) {
+INLINE void flush_tiles(const Workspace& space, u32* tile, PendingSums pending, bool together) {
   auto flush_as = [&](bool compact) {
-    Histogram histogram = filled.home.of(space);
+    Histogram histogram = pending.target.of(space);
     histogram.compact = compact;
-    auto with = [&](auto emit) { for_each_cell<CLEAR, WIDE>(space, tile, filled.weight, together, emit); };
-    if (filled.alone)
+    auto with = [&](auto emit) { for_each_cell<CLEAR, WIDE>(space, tile, pending.weight, together, emit); };
+    if (pending.alone)
       with([&](int at, Cell cell, bool exists) {
         if (exists) histogram.store(at, cell);
       });
@@ -117,34 +117,34 @@ INLINE void flush_tiles(const Workspace& space, u32* tile, Filled filled, bool t
         if (exists & ((cell.gradient | cell.hessian) != 0)) histogram.add(at, cell);
       });
   };
-  if (!WIDE && filled.home.compact) flush_as(true);
+  if (!WIDE && pending.target.compact) flush_as(true);
   else flush_as(false);
 }
 
 // The two planes of wide gradients take a tile each if there are two, and turns if not.
 template <bool ROOT, bool WIDE>
-INLINE void build_in_tiles(const Workspace& space, u32* tile, Hand hand, int overhead, bool together) {
+INLINE void build_in_tiles(const Workspace& space, u32* tile, Assignment assigned, int overhead, bool together) {
   const int passes = WIDE && !together ? 2 : 1;
-  Filled filled = {};
-  for_each_span<ROOT>(space, hand, overhead, [&](const Span& span) {
+  PendingSums pending = {};
+  for_each_span<ROOT>(space, assigned, overhead, [&](const Span& span) {
 #pragma unroll 1
     for (int pass = 0; pass < passes; pass++) {
       add_rows<ROOT, WIDE>(space, tile, span, pass, together, [&] {
-        if (filled.weight) flush_tiles<true, WIDE>(space, tile, filled, together);
+        if (pending.weight) flush_tiles<true, WIDE>(space, tile, pending, together);
         __syncthreads();
       });
-      filled = {span.home, WIDE && !pass ? 65536 : 1, span.whole && passes == 1 && space.row_bytes > 16};
+      pending = {span.target, WIDE && !pass ? 65536 : 1, span.whole && passes == 1 && space.row_bytes > 16};
     }
   });
-  if (filled.weight) flush_tiles<false, WIDE>(space, tile, filled, together);
+  if (pending.weight) flush_tiles<false, WIDE>(space, tile, pending, together);
 }
 
 template <bool ROOT>
 INLINE void build_from_packed_rows(const Workspace& space, int overhead, int tiles) {
   extern __shared__ __align__(16) u32 tile[];
-  const Hand hand = deal<ROOT>(space, overhead, tile, tiles * TILE_WORDS);
-  if (space.state->scale.wide) build_in_tiles<ROOT, true>(space, tile, hand, overhead, tiles == 2);
-  else build_in_tiles<ROOT, false>(space, tile, hand, overhead, false);
+  const Assignment assigned = assign_rows<ROOT>(space, overhead, tile, tiles * TILE_WORDS);
+  if (space.state->scale.wide) build_in_tiles<ROOT, true>(space, tile, assigned, overhead, tiles == 2);
+  else build_in_tiles<ROOT, false>(space, tile, assigned, overhead, false);
 }
 
 KERNEL __launch_bounds__(1024, 1) root_from_packed_rows(Workspace space, int overhead, int tiles) {

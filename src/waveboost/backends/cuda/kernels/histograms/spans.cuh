@@ -1,18 +1,26 @@
-// Dealing a wave's listed rows to the blocks that build histograms. The grid is (features, parts, trees).
+// Load balancing for the histogram kernels, whose grid is (features, parts, trees).
+//
+// Routing leaves one list of rows for each child whose histogram is built, and the lists differ widely in
+// length. Their costs are laid end to end, and each part of the grid takes an equal range of the total. A
+// kernel calls `assign_rows` to find its block's range, and then `for_each_span` to visit the rows in it.
 #pragma once
 #include "tree/workspace.cuh"
 
-// A block's piece of one child's list, or at the root, of the rows themselves.
+// The entries of one child's list that one block sums. At the root, the entries are the rows themselves.
 //
 // Memory delivers neighbouring rows together, and they mostly belong to other children. So a list is cut into
-// stripes, and a piece is the same stretch of every stripe: all blocks then sweep the table in step, and find
-// in the cache what another has fetched. The few entries after the last whole stripe go to the last piece.
-struct Piece {
+// stripes, and a slice is the same range of every stripe: all blocks then sweep the table in step, and find
+// in the cache what another has fetched. The few entries after the last whole stripe go to the last slice.
+struct ListSlice {
   u32 edge, direction;  // a list runs up or down from its edge, roughly in the order of the rows
-  u32 pitch, first, width, striped, past_stripes, length;
+  u32 pitch;            // the length of a stripe
+  u32 first, width;     // the slice's range within each stripe
+  u32 striped;          // its entries that lie in stripes
+  u32 past_stripes;     // added to an index beyond those, gives its place in the list
+  u32 length;
   u32 inverse_width;  // times 2^32, rounded down; or 0 if there is one stripe
 
-  INLINE Piece(u32 edge, bool down, u32 count, u32 begin, u32 end, u32 stripe_bits)
+  INLINE ListSlice(u32 edge, bool down, u32 count, u32 begin, u32 end, u32 stripe_bits)
       : edge(edge - down),
         direction(down ? -1 : 1),
         pitch(count >> stripe_bits),
@@ -24,6 +32,7 @@ struct Piece {
     length = end == count ? count - past_stripes : striped;
   }
 
+  // Where the slice's entry of this number lies in `space.list`.
   INLINE u32 position(u32 index) const {
     if (!inverse_width) return edge + direction * (first + index);
     u32 stripe = __umulhi(index, inverse_width);
@@ -32,53 +41,56 @@ struct Piece {
   }
 };
 
-// A histogram, in one register.
-struct Home {
+// Names a histogram in one register, where a `Histogram` takes five.
+struct HistogramRef {
   u32 slot : 31, compact : 1;
 
   INLINE Histogram of(const Workspace& space) const { return histogram_in(space, slot, compact); }
 };
 
-// As much of a piece as 32-bit sums can hold.
+// A range of a slice, short enough that 32-bit sums of its rows cannot overflow.
 struct Span {
-  Piece piece;
-  Home home;
+  ListSlice slice;
+  HistogramRef target;
   u32 begin, end;
   bool whole;  // whether it is the whole list
 };
 
+// Calls visit(span) for entries `begin` to `end` of a child's list of `count`.
 template <bool ROOT, typename Visit>
 INLINE void visit_child(const Workspace& space, int child, List list, u32 count, u32 begin, u32 end,
                         Visit visit) {
-  const Piece piece(list.edge, child & 1, count, begin, end, ROOT ? 0 : space.stripe_bits);
+  const ListSlice slice(list.edge, child & 1, count, begin, end, ROOT ? 0 : space.stripe_bits);
 #pragma unroll 1
-  for (u32 first = 0; first < piece.length; first += MAX_INT_ROWS) {
-    u32 last = min(first + MAX_INT_ROWS, piece.length);
-    visit(Span{piece, {list.slot, is_compact(list.form, count)}, first, last, last - first == count});
+  for (u32 first = 0; first < slice.length; first += MAX_INT_ROWS) {
+    u32 last = min(first + MAX_INT_ROWS, slice.length);
+    visit(Span{slice, {list.slot, is_compact(list.form, count)}, first, last, last - first == count});
   }
 }
 
-// By the threads from `first_thread` on.
+// Zeroes shared memory, using the threads from `first_thread` on.
 INLINE void clear_words(u32* shared, int words, int first_thread = 0) {
 #pragma unroll 1
   for (int at = threadIdx.x - first_thread; at < words / 4; at += blockDim.x - first_thread)
     ((uint4*)shared)[at] = make_uint4(0, 0, 0, 0);
 }
 
-// Starting on a list costs as much as `overhead` of its rows.
+// A list's cost, in rows. Starting on one costs as much as `overhead` rows.
 INLINE u32 cost_of(u32 count, u32 overhead) { return count ? count + overhead : 0; }
+
+// The cost that each part of the grid takes.
 INLINE u32 share_of(u32 total, u32 overhead) {
   return max((total + gridDim.y - 1) / gridDim.y, overhead / 2);
 }
 
-// With the lists' costs laid end to end, a block has those from `low` to `high`.
-struct __align__(16) Hand {
+// A block's work: the range from `low` to `high` of the lists' costs, laid end to end.
+struct __align__(16) Assignment {
   u32 low, high;
-  u32 child, start;  // at or before the first in that stretch, and where its cost starts
+  u32 child, start;  // a child at or before the first in that range, and where its cost starts
 };
 
-// For one warp.
-INLINE Hand find_hand(const Workspace& space, u32 overhead) {
+// Finds this block's range, by a prefix sum over the jobs' costs. One whole warp calls it.
+INLINE Assignment find_assignment(const Workspace& space, u32 overhead) {
   const int jobs = space.state->finished ? 0 : space.state->children / 2;
   auto cost_of_job = [&](int job) {
     const uint2 counts = ((const uint2*)space.listed)[min(job, space.rules.max_jobs - 1)];
@@ -103,10 +115,10 @@ INLINE Hand find_hand(const Workspace& space, u32 overhead) {
           start + warp_sum(before ? cost : 0)};
 }
 
-// Deals the listed rows evenly to the parts. It also clears `words` words of `shared`, which has room for a
-// Hand in any case; the block must pass a barrier before it uses them.
+// Returns this block's work. Meanwhile it zeroes `words` words of `shared`, which must in any case have room
+// for an Assignment. The block must pass a barrier before it uses those words.
 template <bool ROOT>
-INLINE Hand deal(const Workspace& space, u32 overhead, u32* shared, int words) {
+INLINE Assignment assign_rows(const Workspace& space, u32 overhead, u32* shared, int words) {
   if (ROOT) {
     const u32 rows = space.table.rows, share = share_of(rows, overhead), low = blockIdx.y * share;
     if (low < rows) clear_words(shared, words);
@@ -115,8 +127,8 @@ INLINE Hand deal(const Workspace& space, u32 overhead, u32* shared, int words) {
   }
   if (uniform_warp_index() == 0) {
     await_inputs();
-    const Hand found = find_hand(space, overhead);
-    if (lane_index() == 0) *(Hand*)shared = found;
+    const Assignment found = find_assignment(space, overhead);
+    if (lane_index() == 0) *(Assignment*)shared = found;
   } else {
     clear_words(shared + 4, words - 4, 32);
     await_inputs();
@@ -124,36 +136,38 @@ INLINE Hand deal(const Workspace& space, u32 overhead, u32* shared, int words) {
     if (child < 2 * space.rules.max_jobs) prefetch(space.lists + child);
   }
   __syncthreads();
-  const Hand hand = *(Hand*)shared;
+  const Assignment assigned = *(Assignment*)shared;
   __syncthreads();
-  if (threadIdx.x == 0) *(Hand*)shared = {};
-  return hand;
+  if (threadIdx.x == 0) *(Assignment*)shared = {};
+  return assigned;
 }
 
+// Calls visit(span) for all of a block's work. An undivided list goes whole to the block that has its middle.
 template <bool ROOT, typename Visit>
-INLINE void for_each_span(const Workspace& space, Hand hand, u32 overhead, Visit visit) {
+INLINE void for_each_span(const Workspace& space, Assignment assigned, u32 overhead, Visit visit) {
   if (ROOT) {
-    if (hand.low < hand.high)
-      visit_child<true>(space, 0, {0, 0, FULL}, space.table.rows, hand.low, hand.high, visit);
+    if (assigned.low < assigned.high)
+      visit_child<true>(space, 0, {0, 0, FULL}, space.table.rows, assigned.low, assigned.high, visit);
     return;
   }
 #pragma unroll 1
-  for (; hand.start < hand.high; hand.child++) {
-    const List list = space.lists[hand.child];
-    const u32 count = space.listed[hand.child], first = hand.start + overhead;
-    int begin = max((int)(hand.low - first), 0), end = min((int)(hand.high - first), (int)count);
+  for (; assigned.start < assigned.high; assigned.child++) {
+    const List list = space.lists[assigned.child];
+    const u32 count = space.listed[assigned.child], first = assigned.start + overhead;
+    int begin = max((int)(assigned.low - first), 0), end = min((int)(assigned.high - first), (int)count);
     if (list.form == UNDIVIDED) {
-      const u32 middle = hand.start + (overhead + count) / 2;
+      const u32 middle = assigned.start + (overhead + count) / 2;
       begin = 0;
-      end = hand.low <= middle && middle < hand.high ? count : 0;
+      end = assigned.low <= middle && middle < assigned.high ? count : 0;
     }
-    if (begin < end) visit_child<false>(space, hand.child, list, count, begin, end, visit);
-    hand.start += cost_of(count, overhead);
+    if (begin < end) visit_child<false>(space, assigned.child, list, count, begin, end, visit);
+    assigned.start += cost_of(count, overhead);
   }
 }
 
+// A span's entry: the row's number, and the high plane of its gradient and hessian.
 template <bool ROOT>
 INLINE uint2 entry_at(const Workspace& space, const Span& span, u32 index) {
-  return ROOT ? make_uint2(span.piece.first + index, space.high_planes[span.piece.first + index])
-              : __ldg(space.list + span.piece.position(index));
+  return ROOT ? make_uint2(span.slice.first + index, space.high_planes[span.slice.first + index])
+              : __ldg(space.list + span.slice.position(index));
 }

@@ -154,21 +154,21 @@ INLINE u32 count_below(const i64* __restrict__ keys, u32 low, u32 high, i64 key)
   return low;
 }
 
-KERNEL weigh(const i64* __restrict__ keys, const i64* running_units, i64 count, const i64* visitors,
-             i64 visitor_count, int with_ties, i64* standings) {
+KERNEL weigh(const i64* __restrict__ keys, const i64* running_units, i64 count, const i64* probes,
+             i64 probe_count, int with_ties, i64* weights_below) {
   auto weight_before = [=](u32 place) { return running_units && place ? running_units[place - 1] : place; };
-  for (i64 at = grid_thread(); at < visitor_count; at += grid_threads()) {
-    i64 key = visitors[at];
+  for (i64 at = grid_thread(); at < probe_count; at += grid_threads()) {
+    i64 key = probes[at];
     u32 below = count_below(keys, 0, count, key), through = below;
     if (with_ties && below < count && keys[below] == key) through = count_below(keys, below, count, key + 1);
-    standings[at] = weight_before(below) + weight_before(through);
+    weights_below[at] = weight_before(below) + weight_before(through);
   }
 }
 
-KERNEL add_wins(const int* rows, const i64* units, i64 count, const i64* standings, i64* total) {
+KERNEL add_wins(const int* rows, const i64* units, i64 count, const i64* weights_below, i64* total) {
   ExactSum sum(total);
   for (i64 at = grid_thread(); at < count; at += grid_threads())
-    sum.add((double)standings[at] * (units ? (double)units[rows[at]] : 1.0));
+    sum.add((double)weights_below[at] * (units ? (double)units[rows[at]] : 1.0));
   sum.finish();
 }
 

@@ -26,8 +26,8 @@ INLINE auto binary_formula(const Loss& loss) {
   return [=](double score, double label, double weight) {
     bool positive = label == positive_label;
     float scale = (float)weight * (positive ? positive_weight : negative_weight) * sigmoid;
-    Chances chances = chances32((float)score * sigmoid);
-    return make_float2((positive ? -chances.no : chances.yes) * scale, chances.yes * chances.no * sigmoid * scale);
+    Probabilities probabilities = logistic32((float)score * sigmoid);
+    return make_float2((positive ? -probabilities.no : probabilities.yes) * scale, probabilities.yes * probabilities.no * sigmoid * scale);
   };
 }
 

@@ -3,7 +3,7 @@
 #include "losses/links.cuh"
 #include "losses/targets.cuh"
 
-enum Measure {
+enum RowLoss {
   L2, L1, QUANTILE, HUBER, FAIR, MAPE, POISSON, GAMMA, GAMMA_DEVIANCE, TWEEDIE, BINARY_LOGLOSS, BINARY_ERROR,
   CROSS_ENTROPY, CROSS_ENTROPY_LAMBDA, KULLBACK_LEIBLER, MULTI_LOGLOSS, MULTI_ERROR
 };
@@ -17,10 +17,10 @@ struct Metric {
 // Calls, not copies: a dozen inlined logarithms would double the time to compile.
 __device__ __noinline__ double logarithm(double x) { return own_log(x); }
 
-INLINE double surprise(double chance) { return -logarithm(at_least(chance, 1e-15)); }
+INLINE double surprise(double probability) { return -logarithm(at_least(probability, 1e-15)); }
 
-INLINE double entropy(double chance, double label) {
-  return -(label * logarithm(at_least(chance, 1e-12)) + (1.0 - label) * logarithm(at_least(1.0 - chance, 1e-12)));
+INLINE double entropy(double probability, double label) {
+  return -(label * logarithm(at_least(probability, 1e-12)) + (1.0 - label) * logarithm(at_least(1.0 - probability, 1e-12)));
 }
 
 INLINE double loss_of(int measure, double prediction, double label, double option) {

@@ -111,7 +111,7 @@ INLINE float2 pair_of(Ranked own, Ranked other, float sigmoid, bool damped) {
   // A reciprocal, since dividing a zero stake would send the whole warp down the slow path.
   float damping = 1.0f / (damped ? 0.01f + fabsf(lead) : 1.0f);
   float stake = fabsf(gap) * fabsf(own.discount - other.discount) * damping;
-  Chances right = chances32((gap > 0.0f ? lead : -lead) * sigmoid);
+  Probabilities right = logistic32((gap > 0.0f ? lead : -lead) * sigmoid);
   float pull = stake * right.no;
   return make_float2(gap > 0.0f ? -pull : pull, pull * right.yes);
 }
@@ -155,7 +155,7 @@ KERNEL lambdarank_gradients(Queries queries, const double* ideals, int truncatio
 }
 
 struct Listed {
-  double chance, term, gradient;
+  double probability, term, gradient;
 };
 
 // A warp for each query. A lane only ever touches its own rows of `listed`.
@@ -164,17 +164,17 @@ KERNEL xendcg_gradients(Queries queries, u64 key, i64 first_row, const double* s
   i64 query = grid_thread() / 32;
   if (query >= queries.count) return;
   i64 first = queries.starts[query] + lane_index(), stop = queries.starts[query + 1];
-  double top = -infinity(), chance_total = 0.0, gain_total = 0.0, term_total = 0.0;
+  double top = -infinity(), probability_total = 0.0, gain_total = 0.0, term_total = 0.0;
   for (i64 row = first; row < stop; row += 32) top = at_least(top, scores[row]);
   top = warp_max(top);
   for (i64 row = first; row < stop; row += 32) {
-    chance_total += listed[row].chance = own_exp(scores[row] - top);
+    probability_total += listed[row].probability = own_exp(scores[row] - top);
     gain_total += listed[row].term = queries.gain(row) - uniform(key, first_row + row);
   }
-  chance_total = warp_sum(chance_total), gain_total = warp_sum(gain_total);
+  probability_total = warp_sum(probability_total), gain_total = warp_sum(gain_total);
   for (i64 row = first; row < stop; row += 32) {
-    double chance = listed[row].chance / chance_total, gradient = chance - listed[row].term / gain_total;
-    listed[row] = {chance, gradient / at_least(1.0 - chance, 1e-15), gradient};
+    double probability = listed[row].probability / probability_total, gradient = probability - listed[row].term / gain_total;
+    listed[row] = {probability, gradient / at_least(1.0 - probability, 1e-15), gradient};
     term_total += listed[row].term;
   }
   // Two more terms of the series for the inverse of the hessian.
@@ -182,13 +182,13 @@ KERNEL xendcg_gradients(Queries queries, u64 key, i64 first_row, const double* s
     double total = warp_sum(term_total);
     term_total = 0.0;
     for (i64 row = first; row < stop; row += 32) {
-      double correction = listed[row].chance * (total - listed[row].term);
+      double correction = listed[row].probability * (total - listed[row].term);
       listed[row].gradient += correction;
-      term_total += listed[row].term = correction / at_least(1.0 - listed[row].chance, 1e-15);
+      term_total += listed[row].term = correction / at_least(1.0 - listed[row].probability, 1e-15);
     }
   }
   for (i64 row = first; row < stop; row += 32) {
-    double weight = queries.targets.weights[row], chance = listed[row].chance;
-    pairs[row] = make_float2(listed[row].gradient * weight, chance * (1.0 - chance) * weight);
+    double weight = queries.targets.weights[row], probability = listed[row].probability;
+    pairs[row] = make_float2(listed[row].gradient * weight, probability * (1.0 - probability) * weight);
   }
 }

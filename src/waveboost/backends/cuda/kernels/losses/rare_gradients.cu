@@ -38,10 +38,10 @@ KERNEL mape_gradients(Loss loss, const double* scores, float2* pairs) {
 }
 
 KERNEL poisson_gradients(Loss loss, const double* scores, float2* pairs) {
-  double caution = loss.options[0];
+  double hessian_factor = loss.options[0];
   write_gradients(loss.targets, scores, pairs, [=](double score, double label, double weight) {
     double mean = own_exp(score);
-    return narrow((mean - label) * weight, mean * weight * caution);
+    return narrow((mean - label) * weight, mean * weight * hessian_factor);
   });
 }
 
@@ -62,16 +62,16 @@ KERNEL tweedie_gradients(Loss loss, const double* scores, float2* pairs) {
 
 KERNEL cross_entropy_gradients(Loss loss, const double* scores, float2* pairs) {
   write_gradients(loss.targets, scores, pairs, [](double score, double label, double weight) {
-    Chances chances = chances32((float)score);
-    return narrow(((1.0 - label) * chances.yes - label * chances.no) * weight, chances.yes * chances.no * weight);
+    Probabilities probabilities = logistic32((float)score);
+    return narrow(((1.0 - label) * probabilities.yes - label * probabilities.no) * weight, probabilities.yes * probabilities.no * weight);
   });
 }
 
 KERNEL cross_entropy_lambda_gradients(Loss loss, const double* scores, float2* pairs) {
   write_gradients(loss.targets, scores, pairs, [](double score, double label, double weight) {
     double odds = own_exp(score), exposure = weight * softplus(score);
-    double chance = at_least(-own_expm1(-exposure), 1e-150), slope = weight * (odds / (1.0 + odds));
-    double bend = (own_exp(-exposure) * odds * weight - chance) / (chance * chance);
-    return narrow((1.0 - label / chance) * slope, slope / (1.0 + odds) * (1.0 + label * bend));
+    double probability = at_least(-own_expm1(-exposure), 1e-150), slope = weight * (odds / (1.0 + odds));
+    double bend = (own_exp(-exposure) * odds * weight - probability) / (probability * probability);
+    return narrow((1.0 - label / probability) * slope, slope / (1.0 + odds) * (1.0 + label * bend));
   });
 }

@@ -3,11 +3,11 @@
 #include "common/exact.cuh"
 #include "losses/targets.cuh"
 
-enum Term { ONE, LABEL, IN_CLASS, SQUARED_DEVIATION, INVERSE_MAGNITUDE };
+enum RowTerm { ONE, LABEL, IN_CLASS, SQUARED_DEVIATION, INVERSE_MAGNITUDE };
 
 // Raises `findings` to: the key of minus the lowest, that of the highest, and whether any number is
 // a fraction, and whether any needs a double.
-KERNEL survey(Numbers numbers, i64 count, i64* findings) {
+KERNEL find_range(Numbers numbers, i64 count, i64* findings) {
   i64 own[4] = {LOWEST_KEY, LOWEST_KEY, 0, 0};
 #pragma unroll 4
   for (i64 row = grid_thread(); row < count; row += grid_threads()) {
@@ -48,7 +48,7 @@ KERNEL sum_terms(Targets targets, int term, double parameter, int weighted, i64*
   sum.finish();
 }
 
-KERNEL weight_units(Targets targets, int term, double scale, i64* units) {
+KERNEL integer_weights(Targets targets, int term, double scale, i64* units) {
   for (i64 row = grid_thread(); row < targets.count; row += grid_threads())
     units[row] = __double2ll_rn(term_of(term, targets.labels[row], 0.0) * targets.weights[row] * scale);
 }

@@ -2,14 +2,14 @@
 #include "prediction/forest.cuh"
 
 constexpr int POINTS = 4, STEP_SHIFT = 2;
-enum Step { ENTER, TURN, LEAVE, TWIG };
+enum Step { ENTER, TURN, LEAVE, LOWEST_SPLIT };
 enum Way { OFF_PATH, WENT_LEFT, WENT_RIGHT };
 
 struct __align__(16) Points {
   double at[POINTS];
 };
 
-struct __align__(16) Fork {
+struct __align__(16) ShapNode {
   double threshold, left_share, left_value, right_value;
   u32 rule;
   int depth, earlier_depth, earlier_way;
@@ -40,7 +40,7 @@ struct Stack {
 // `totals` is [output][column][row].
 KERNEL __launch_bounds__(256, 3) explain_rows(
     int pass_count, const Pass* __restrict__ passes, const u32* __restrict__ steps,
-    const Fork* __restrict__ forks, const Points* __restrict__ unknowns, const u32* __restrict__ category_sets,
+    const ShapNode* __restrict__ nodes, const Points* __restrict__ unknowns, const u32* __restrict__ category_sets,
     const double* __restrict__ values, int columns, int count, int depth, double* stack_numbers, u8* stack_ways,
     i64* totals) {
   i64 first_level = grid_thread() / 32 * depth;
@@ -57,49 +57,49 @@ KERNEL __launch_bounds__(256, 3) explain_rows(
 
     for (const u32 *step = steps + pass.first_step, *end = steps + pass.end_step; step < end; step++) {
       u32 kind = *step & 3, split = *step >> STEP_SHIFT;
-      const Fork fork = forks[split];
+      const ShapNode node = nodes[split];
       const Points unknown = pass_unknowns[split];
-      i64 column_start = (i64)(fork.rule >> COLUMN_SHIFT) * count;
+      i64 column_start = (i64)(node.rule >> COLUMN_SHIFT) * count;
 
       int way;
-      if (kind == ENTER || kind == TWIG) {
-        bool right = goes_right(values[column_start + row], fork.threshold, fork.rule, category_sets);
-        bool on_path = fork.earlier_depth < 0 || stack.way(fork.earlier_depth) == fork.earlier_way;
+      if (kind == ENTER || kind == LOWEST_SPLIT) {
+        bool right = goes_right(values[column_start + row], node.threshold, node.rule, category_sets);
+        bool on_path = node.earlier_depth < 0 || stack.way(node.earlier_depth) == node.earlier_way;
         way = on_path ? WENT_LEFT + right : OFF_PATH;
       } else {
-        way = stack.way(fork.depth);
+        way = stack.way(node.depth);
       }
-      double taken = way == OFF_PATH ? fork.left_share : way == WENT_LEFT, gap = fork.left_share - taken;
-      Points left_chance;
+      double taken = way == OFF_PATH ? node.left_share : way == WENT_LEFT, gap = node.left_share - taken;
+      Points left_probability;
 #pragma unroll
-      for (int point = 0; point < POINTS; point++) left_chance.at[point] = taken + unknown.at[point] * gap;
+      for (int point = 0; point < POINTS; point++) left_probability.at[point] = taken + unknown.at[point] * gap;
 
       if (kind == ENTER) {
-        stack.way(fork.depth) = way;
+        stack.way(node.depth) = way;
 #pragma unroll
         for (int point = 0; point < POINTS; point++) {
-          stack.reach(fork.depth, point) = reach.at[point];
-          reach.at[point] *= left_chance.at[point];
-          mean.at[point] = fork.left_value;
+          stack.reach(node.depth, point) = reach.at[point];
+          reach.at[point] *= left_probability.at[point];
+          mean.at[point] = node.left_value;
         }
       } else if (kind == TURN) {
 #pragma unroll
-        for (int point = 0; point < POINTS; point++) reach.at[point] = stack.reach(fork.depth, point);
+        for (int point = 0; point < POINTS; point++) reach.at[point] = stack.reach(node.depth, point);
 #pragma unroll
         for (int point = 0; point < POINTS; point++) {
-          stack.left_mean(fork.depth, point) = mean.at[point];
-          reach.at[point] *= 1 - left_chance.at[point];
-          mean.at[point] = fork.right_value;
+          stack.left_mean(node.depth, point) = mean.at[point];
+          reach.at[point] *= 1 - left_probability.at[point];
+          mean.at[point] = node.right_value;
         }
       } else {
         Points left_mean;
 #pragma unroll
         for (int point = 0; point < POINTS; point++) {
-          if (kind == TWIG) {
-            left_mean.at[point] = fork.left_value, mean.at[point] = fork.right_value;
+          if (kind == LOWEST_SPLIT) {
+            left_mean.at[point] = node.left_value, mean.at[point] = node.right_value;
           } else {
-            left_mean.at[point] = stack.left_mean(fork.depth, point);
-            reach.at[point] = stack.reach(fork.depth, point);
+            left_mean.at[point] = stack.left_mean(node.depth, point);
+            reach.at[point] = stack.reach(node.depth, point);
           }
         }
         double sum = 0;
@@ -107,7 +107,7 @@ KERNEL __launch_bounds__(256, 3) explain_rows(
         for (int point = 0; point < POINTS; point++) {
           double difference = left_mean.at[point] - mean.at[point];
           sum += reach.at[point] * (unknown.at[point] * (1 - unknown.at[point])) * difference;
-          mean.at[point] += left_chance.at[point] * difference;
+          mean.at[point] += left_probability.at[point] * difference;
         }
         if (way != OFF_PATH) atomic_add(row_totals + column_start, (i64)(-gap * sum));
       }

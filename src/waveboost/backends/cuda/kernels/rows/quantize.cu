@@ -31,11 +31,11 @@ struct Spread {
 };
 
 // For one warp.
-INLINE Spread spread_of(const i64* tallies) {
+INLINE Spread spread_of(const i64* exponent_counts) {
   i64 counts[EXPONENTS / 32], rows = 0, mass = 0;
   int top = 0;
   for (int k = 0; k < EXPONENTS / 32; k++) {
-    counts[k] = tallies[k * 32 + lane_index()];
+    counts[k] = exponent_counts[k * 32 + lane_index()];
     rows += counts[k];
     if (counts[k]) top = k * 32 + lane_index();
   }
@@ -51,8 +51,8 @@ INLINE Spread spread_of(const i64* tallies) {
 KERNEL start_root(Workspace space) {
   await_inputs();
   space = of_this_tree(space);
-  Spread gradients = spread_of(space.tallies), hessians = spread_of(space.tallies + EXPONENTS);
-  for (int at = threadIdx.x; at < 2 * EXPONENTS; at += 32) space.tallies[at] = 0;
+  Spread gradients = spread_of(space.exponent_counts), hessians = spread_of(space.exponent_counts + EXPONENTS);
+  for (int at = threadIdx.x; at < 2 * EXPONENTS; at += 32) space.exponent_counts[at] = 0;
   if (threadIdx.x) return;
 
   int bits = space.rules.gradient_bits;

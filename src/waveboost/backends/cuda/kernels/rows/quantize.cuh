@@ -47,7 +47,7 @@ INLINE void add_to_root(const Workspace& space, Cell sums) {
 
 // fetch(rows, pairs) gets the gradients of a few rows. Past the end, the first of them is repeated.
 template <bool MEASURE, typename Fetch>
-INLINE void quantize_rows(const Workspace& space, u32* tallies, Fetch fetch) {
+INLINE void quantize_rows(const Workspace& space, u32* exponent_counts, Fetch fetch) {
   const i64 rows = space.table.rows;
   const u8* in_bag = space.round->in_bag;
   const Scale scale = space.state->scale;
@@ -72,8 +72,8 @@ INLINE void quantize_rows(const Workspace& space, u32* tallies, Fetch fetch) {
       sums = sums + quantize_row(space, scale, key, row, kept[k] ? pairs[k] : make_float2(0, 0));
       if (MEASURE) start_place(space, row, kept[k]);
       if (MEASURE && kept[k]) {
-        atomicAdd(tallies + exponent_of(pairs[k].x), 1);
-        atomicAdd(tallies + EXPONENTS + exponent_of(pairs[k].y), 1);
+        atomicAdd(exponent_counts + exponent_of(pairs[k].x), 1);
+        atomicAdd(exponent_counts + EXPONENTS + exponent_of(pairs[k].y), 1);
       }
     }
   }
@@ -84,14 +84,14 @@ INLINE void quantize_rows(const Workspace& space, u32* tallies, Fetch fetch) {
 // quantizes with the last tree's.
 template <typename Fetch>
 INLINE void measure(const Workspace& space, Fetch fetch) {
-  __shared__ u32 tallies[2 * EXPONENTS];
-  for (int at = threadIdx.x; at < 2 * EXPONENTS; at += THREADS) tallies[at] = 0;
+  __shared__ u32 exponent_counts[2 * EXPONENTS];
+  for (int at = threadIdx.x; at < 2 * EXPONENTS; at += THREADS) exponent_counts[at] = 0;
   for (i64 at = grid_thread(); at < 2 * space.plane_cells; at += grid_threads()) space.histograms[at] = 0;
   __syncthreads();
-  quantize_rows<true>(space, tallies, fetch);
+  quantize_rows<true>(space, exponent_counts, fetch);
   __syncthreads();
-  u32 in_bag = tallies[threadIdx.x];
+  u32 in_bag = exponent_counts[threadIdx.x];
   for (int at = threadIdx.x; at < 2 * EXPONENTS; at += THREADS)
-    if (tallies[at]) atomic_add(space.tallies + at, tallies[at]);
+    if (exponent_counts[at]) atomic_add(space.exponent_counts + at, exponent_counts[at]);
   if (in_bag) atomicAdd(space.listed, in_bag);
 }

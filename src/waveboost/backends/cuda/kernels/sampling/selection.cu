@@ -1,4 +1,4 @@
-// The steps of a radix select, for many groups of rows at once. cpu/selection.py describes them.
+// The steps of a radix select, for many groups of rows at once. interface/selection.py describes them.
 #include "common/elementary.cuh"
 #include "losses/targets.cuh"
 

@@ -68,7 +68,7 @@ struct Scanner {
   typedef Sums<Integer> Side;
   const Rules& rules;
   const Parent& parent;
-  const Merit& merit;
+  const Merit& gain_proxy;
   Stage& stage;
 
   INLINE Side right_of(Side left) const { return narrowed<Integer>(parent.sums) - left; }
@@ -80,7 +80,7 @@ struct Scanner {
   }
 
   INLINE Score score_of(Side left, int monotone) const {
-    if constexpr (sizeof(Score) == 4) return merit.of(left, right_of(left));
+    if constexpr (sizeof(Score) == 4) return gain_proxy.of(left, right_of(left));
     else return split_gain(rules, parent, {left.gradient, left.hessian}, rules.l2, monotone);
   }
 
@@ -90,7 +90,7 @@ struct Scanner {
 #pragma unroll
     for (int k = 0; k < RUN; k++) {
       left = left + Passed<Integer>{stage.at<Integer>(place + k), (Integer)rows[k]};
-      const float if_allowed = merit.roughly(left.sums, right_of(left.sums));
+      const float if_allowed = gain_proxy.roughly(left.sums, right_of(left.sums));
       rough[k] = is_allowed(left) & ((tried & 1u << k) != 0) ? if_allowed : -1.0f;
       top = fmaxf(top, rough[k]);
     }
@@ -218,7 +218,7 @@ INLINE void search_node(const Workspace& space, int id, int child, int begin, in
                  feature.monotone};
   const bool inherited = exhausted.inherited(position);
   const Parent parent = parent_of(rules, space.state->scale, node, rows_of_child(space, node, child));
-  const Merit merit(rules, parent);
+  const Merit gain_proxy(rules, parent);
   if (node.source == NO_HISTOGRAM || !can_split(rules, parent)) return;
   if (rules.extra_trees) own.only = random_choice(rules, node, position, feature.last_bin);
 
@@ -226,11 +226,11 @@ INLINE void search_node(const Workspace& space, int id, int child, int begin, in
   await_inputs();  // Only the cells come from the kernel ahead.
   const Best<Score, i64> best =
       source.own.compact
-          ? Scanner<Score, int, ONE_PASS>{rules, parent, merit, stage}.best_of_each(source, own, lanes)
-          : Scanner<Score, i64, ONE_PASS>{rules, parent, merit, stage}.best_of_each(source, own, lanes);
+          ? Scanner<Score, int, ONE_PASS>{rules, parent, gain_proxy, stage}.best_of_each(source, own, lanes)
+          : Scanner<Score, i64, ONE_PASS>{rules, parent, gain_proxy, stage}.best_of_each(source, own, lanes);
   if (lane_index() >= count) return;
 
-  const double gain = sizeof(Score) == 4 ? merit.gain(rules, parent, best.score) : best.score;
+  const double gain = sizeof(Score) == 4 ? gain_proxy.gain(rules, parent, best.score) : best.score;
   const bool acceptable = best.score > 0 && is_acceptable(rules, parent, gain),
              default_left = best.preference >= 0;
   exhausted.note(position, !acceptable);

@@ -58,6 +58,6 @@ KERNEL record_tree(Workspace space) {
   }
   if (grid_thread() == 0 && blockIdx.z == 0) {
     space.round->number++;
-    space.round->mailbox ^= 1;
+    space.round->host_buffer ^= 1;
   }
 }

@@ -1,4 +1,4 @@
-// Leaf values, gains and the limits on a split. Twin of cpu/formulas.py: the same operations in the same
+// Leaf values, gains and the limits on a split. Twin of cpu/tree/formulas.py: the same operations in the same
 // order.
 #pragma once
 #include "common/hashing.cuh"
@@ -143,14 +143,14 @@ struct Merit {
     return parts.x * rough_inverse(parts.y);
   }
 
-  // No merit that is roughly below this can equal one that is roughly `top`.
+  // No proxy that is roughly below this can equal one that is roughly `top`.
   INLINE static float bar(float top) {
     return fmaxf(fminf(top, 0x1p127f) * (1 - 0x1p-19f) - 0x1p-120f, 0.0f);
   }
 
-  INLINE double gain(const Rules& rules, const Parent& parent, float merit) const {
+  INLINE double gain(const Rules& rules, const Parent& parent, float gain_proxy) const {
     double unit = parent.gradient_unit * 0x1p30;
-    return (merit * unit * unit - rules.l2 * parent.score) * inverse_total;
+    return (gain_proxy * unit * unit - rules.l2 * parent.score) * inverse_total;
   }
 };
 

@@ -34,7 +34,7 @@ INLINE void adopt_child(const Workspace& space, int id, int child, u64 winner, b
   route.x |= side_to_list(space.rules, node, best);
   space.keys[id] = key;
   space.floors[id] = min(floor_above, key);
-  space.prospects[id] = {route, own_rows, form_of_children(space, rows, wide)};
+  space.expansions[id] = {route, own_rows, form_of_children(space, rows, wide)};
   stored.compact = compact;
   stored.rows = rows;
   stored.own_rows = own_rows;
@@ -120,19 +120,19 @@ struct Taken {
   INLINE u32 rows() const { return word >> 32; }
 };
 
-INLINE void start_job(const Workspace& space, int id, const Prospect& prospect, int first_child,
+INLINE void start_job(const Workspace& space, int id, const Expansion& expansion, int first_child,
                       Taken before) {
   const int job = before.jobs(), left = first_child + 2 * job;
   const u64 floor = space.floors[id];
-  space.routes[job] = prospect.route;
+  space.routes[job] = expansion.route;
   space.links[id].left = left;
   int list = before.lists();
 #pragma unroll
   for (int side = 0; side < 2; side++) {
     const int child = 2 * job + side;
-    if (prospect.route.x & LISTS_LEFT << side) space.built[list++] = child;
-    space.lists[child] = {before.rows() + side * prospect.own_rows, (u32)(left + side) % space.rules.slots,
-                          prospect.form};
+    if (expansion.route.x & LISTS_LEFT << side) space.built[list++] = child;
+    space.lists[child] = {before.rows() + side * expansion.own_rows, (u32)(left + side) % space.rules.slots,
+                          expansion.form};
     space.listed[child] = 0;
     space.winners[child] = 0;
     space.links[left + side] = {id, 0};
@@ -150,17 +150,17 @@ INLINE int start_wave(const Workspace& space, int nodes, Wave wave) {
 #pragma unroll 1
   for (int first = 0; first < nodes; first += blockDim.x, earlier += total) {
     const int id = first + threadIdx.x;
-    Prospect prospect = space.prospects[min(id, nodes - 1)];
+    Expansion expansion = space.expansions[min(id, nodes - 1)];
     bool wanted = id < nodes && space.waiting[id] >= wave.least_floor;
     // Once the ring has overwritten the parent's histogram, both children's are built.
-    if (prospect.route.x & LISTS_BOTH && nodes + 2 * wave.jobs - id > space.rules.slots)
-      prospect.route.x |= LISTS_BOTH;
-    const int lists = __popc(prospect.route.x & LISTS_BOTH);
+    if (expansion.route.x & LISTS_BOTH && nodes + 2 * wave.jobs - id > space.rules.slots)
+      expansion.route.x |= LISTS_BOTH;
+    const int lists = __popc(expansion.route.x & LISTS_BOTH);
     const Taken before = {
-        earlier + block_sum_below(wanted ? Taken::by_job(lists, prospect.own_rows).word : 0, scratch, total)};
+        earlier + block_sum_below(wanted ? Taken::by_job(lists, expansion.own_rows).word : 0, scratch, total)};
     wanted &= before.jobs() < wave.jobs;
     if (id < nodes) space.job_of_node[id] = wanted ? before.jobs() : NO_JOB;
-    if (wanted) start_job(space, id, prospect, nodes, before);
+    if (wanted) start_job(space, id, expansion, nodes, before);
     if (wanted && before.jobs() == wave.jobs - 1) all_lists = before.lists() + lists;
   }
   __syncthreads();
@@ -169,7 +169,7 @@ INLINE int start_wave(const Workspace& space, int nodes, Wave wave) {
 
 // Writing to the host takes a while, so only a plan that it may wait for does it.
 INLINE void report(const Workspace& space, const State& state) {
-  *space.progress = {state.finished, state.waves, state.lists,
+  *space.status = {state.finished, state.waves, state.lists,
                      state.children, state.nodes, state.scale.finite};
 }
 
@@ -184,7 +184,7 @@ KERNEL __launch_bounds__(MAX_JOBS, 1) plan_wave(Workspace space, double deferral
       prefetch(space.floors + node);
       prefetch(space.keys + node);
       prefetch(space.links + node);
-      prefetch(space.prospects + node);
+      prefetch(space.expansions + node);
     }
 #pragma unroll 1
     for (int child = threadIdx.x; child < state.children; child += blockDim.x)

@@ -1,4 +1,4 @@
-// The records of tree growth. Both back ends use them: backends/records.py reads this file into NumPy types.
+// The records of tree growth. Both back ends use them: interface/records.py reads this file into NumPy types.
 #pragma once
 #include "common/common.cuh"
 
@@ -110,7 +110,7 @@ struct Leaf {
 };
 
 // What the host learns of a tree after each plan.
-struct Progress {
+struct GrowthStatus {
   int finished;
   int waves;
   int lists;  // the histograms that the next wave builds
@@ -144,7 +144,7 @@ struct Round {
   int numeric_count;  // the features that this rank searches
   int categorical_count;
   int cells;
-  int mailbox;  // the half of `grown_on_host` that has the newest trees
+  int host_buffer;  // the half of `grown_on_host` that has the newest trees
 };
 
 // score = (score * keep + offset) + leaf value * factor
@@ -177,7 +177,7 @@ struct Grown {
 
 struct Links;
 struct List;
-struct Prospect;
+struct Expansion;
 
 // A GPU's memory for a batch of trees. blockIdx.z is the tree.
 struct Workspace {
@@ -202,9 +202,9 @@ struct Workspace {
   int node_capacity;  // a multiple of 8; the last node never exists, and holds the rows of padding
   i64 plane_cells;
   // These have a part for each tree, end to end.
-  i64* tallies;
+  i64* exponent_counts;
   i64* leaf_sums;
-  Progress* progress;  // in host memory
+  GrowthStatus* status;  // in host memory
   Grown grown;
   u64* grown_on_host;  // two batches: the host reads one while the next is on its way
   i64 grown_bytes;
@@ -213,7 +213,7 @@ struct Workspace {
   State* state;
   Node* nodes;
   Links* links;         // by node
-  Prospect* prospects;  // by node
+  Expansion* expansions;  // by node
   u64* keys;  // by node: (gain, position), or 0 if it cannot split; until it is searched, its parent's floor
   u64* floors;   // by node: the least key on its path
   bool* popped;  // by node: whether the last replay reached it

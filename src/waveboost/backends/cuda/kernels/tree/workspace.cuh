@@ -31,7 +31,7 @@ INLINE bool is_compact(Form form, i64 rows) {
 }
 
 // What it takes to expand a node.
-struct __align__(16) Prospect {
+struct __align__(16) Expansion {
   uint2 route;
   u32 own_rows;
   Form form;  // of its children
@@ -56,13 +56,13 @@ INLINE void advance_all(i64 bytes, Pointers&... pointers) {
 
 INLINE Workspace of_this_tree(Workspace space) {
   i64 tree = blockIdx.z;
-  space.tallies += tree * 2 * EXPONENTS;
+  space.exponent_counts += tree * 2 * EXPONENTS;
   space.leaf_sums += tree * 3 * (space.rules.max_splits + 1);
-  space.progress += tree;
+  space.status += tree;
   Grown& grown = space.grown;
   advance_all(tree * space.grown_bytes, grown.split_count, grown.splits, grown.values, grown.leaves,
               grown.sets, space.grown_on_host);
-  advance_all(tree * space.tree_bytes, space.state, space.nodes, space.links, space.prospects, space.keys,
+  advance_all(tree * space.tree_bytes, space.state, space.nodes, space.links, space.expansions, space.keys,
               space.floors, space.popped, space.waiting, space.numbers, space.job_of_node, space.routes,
               space.sets, space.exhausted, space.built, space.lists, space.listed, space.counted,
               space.winners, space.candidates, space.candidate_sets, space.histograms, space.places,

@@ -1,0 +1,95 @@
+"""The rows' side of growing on the CPU: fixed-point gradients, the partition of rows, and their sums."""
+
+import numpy as np
+
+from waveboost.backends.cpu.backend import CpuBackend
+from waveboost.backends.cpu.runtime.memory import aligned_zeros
+from waveboost.backends.cpu.scoring import LeafFinder
+from waveboost.backends.cpu.tree import partition, quantize
+from waveboost.backends.cpu.tree.dense_histograms import DenseHistograms
+from waveboost.backends.cpu.tree.records import PartitionedRows
+from waveboost.backends.cpu.tree.routes import new_scratch, table_of
+from waveboost.backends.cpu.tree.sparse_histograms import SparseHistograms
+from waveboost.backends.cpu.tree.tree_state import GRAIN_CELLS, TreeState
+from waveboost.backends.interface.growth_records import Batch, GrowthSpec
+from waveboost.backends.interface.records import EXPONENTS
+from waveboost.structs.rows import BinnedRows
+from waveboost.utils.randomness import hash64
+
+_ALL_IN_BAG = np.zeros(0, np.uint8)
+_LEAF_PADDING = 19
+"""Words after a thread's leaf sums: a spare leaf, and a gap that keeps threads off each other's lines."""
+
+
+class RowState:
+    """One rank's rows, and the passes over them that grow `tree`."""
+
+    def __init__(self, backend: CpuBackend, spec: GrowthSpec, rows: BinnedRows, tree: TreeState) -> None:
+        self._backend, self._spec, self._tree, self._run = backend, spec, tree, backend.pool.run
+        self._table = table_of(rows, spec.features)
+        self._parts = parts = backend.parts(rows.count, 10_000)
+        builder = DenseHistograms if rows.sparse is None else SparseHistograms
+        self.histogram_builder = builder(backend, self._table, rows.count)
+        self._rows = PartitionedRows(np.empty((2, rows.count), np.uint32), np.empty(rows.count, np.int64))
+        self.leaves = np.empty(rows.count, np.int32)
+        """By row: its leaf in the finished tree, or ~leaf if it is out of the bag."""
+        self.child_rows = np.zeros(2 * spec.rule("max_jobs"), np.int64)
+        """By new node: its rows on this rank."""
+        self.exponent_counts = np.zeros(2 * EXPONENTS, np.int64)
+        self.leaf_sums = np.zeros(3 * (spec.rule("max_splits") + 1), np.int64)
+        # Each thread sums into copies of its own.
+        self._count_copies = aligned_zeros((4 * parts, 2 * EXPONENTS), np.int64)
+        self._leaf_copies = np.zeros((parts, len(self.leaf_sums) + _LEAF_PADDING), np.int64)
+        self._root_sums = np.empty((parts, 3), np.int64)
+        self._sides, self._leaf_finder = new_scratch(backend.threads), LeafFinder(backend, self._table)
+
+    def begin(self, batch: Batch) -> None:
+        self._path = hash64(batch.round_number, batch.first_tree)
+        self._pairs = batch.gradients[batch.first_tree]
+        self._in_bag = _ALL_IN_BAG if batch.in_bag is None else batch.in_bag
+
+    def count_exponents(self) -> None:
+        bits = self._pairs.view(np.uint32)
+        self._run(quantize.count_exponents, self._parts, bits, self._in_bag, self._count_copies)
+        partition.merge_copies(self._count_copies, self.exponent_counts)
+
+    def build_root(self) -> None:
+        rule, sums, scale = self._spec.rule, self._root_sums, self._tree.scale
+        quantize.choose_scale(self.exponent_counts, rule("gradient_bits"), scale)
+        self._is_wide = bool(scale["wide"][0])
+        key = np.uint64(hash64(rule("rounding_key"), self._path))
+        inputs = self._pairs.reshape(-1), self._in_bag, scale, key, rule("first_row")
+        self._run(quantize.quantize, self._parts, *inputs, self._rows.words, sums)
+        self._run(partition.order_by_bag, self._parts, self._in_bag, sums, self._rows.orders[0])
+        self._bag_rows = self._tree.start(sums, self._path)
+        self._build_histograms(self._bag_rows)
+
+    def build_children(self) -> None:
+        tree = self._tree
+        if tree.is_finished:
+            return
+        parts = self._backend.parts(tree.job_rows, partition.LEAST_BLOCK_ROWS)
+        jobs = tree.nodes, tree.best_splits.sets, tree.jobs, tree.job_rows
+        self.child_rows.fill(0)
+        self._run(
+            partition.divide_rows, parts, self._table, *jobs, self._rows.orders, self.child_rows, self._sides
+        )
+        self._build_histograms(partition.place_children(tree.nodes, tree.jobs, self.child_rows))
+
+    def _build_histograms(self, row_count: int) -> None:
+        tree = self._tree
+        if len(tree.built):
+            work = row_count * len(tree.layout.active) // 4 + len(tree.built) * tree.layout.cells
+            nodes = tree.nodes, tree.built, row_count, self._is_wide
+            self.histogram_builder.build(
+                self._backend.parts(work, GRAIN_CELLS), *nodes, self._rows, tree.histograms
+            )
+
+    def sum_leaves(self, splits: np.ndarray) -> None:
+        tree, orders = self._tree, self._rows.orders
+        self._run(partition.note_leaves, self._parts, tree.nodes, tree.numbers, orders, self.leaves)
+        if self._bag_rows < len(self.leaves):
+            self._leaf_finder.find(splits, tree.grown["sets"], orders[0, self._bag_rows :], self.leaves)
+        inputs = self._pairs, self.leaves, tree.scale, len(self.leaf_sums) // 3
+        self._run(partition.sum_leaves, self._parts, *inputs, self._leaf_copies)
+        partition.merge_copies(self._leaf_copies, self.leaf_sums)

@@ -1,0 +1,37 @@
+"""Copying a wave's histograms and best splits to and from the message between ranks."""
+
+import numpy as np
+
+from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.workspace import Workspace
+from waveboost.backends.interface.growth import Exchange
+from waveboost.backends.interface.growth_records import GrowthSpec
+
+FILE = "ranks/exchange"
+
+
+class CudaExchange(Exchange):
+    """`Exchange` on a GPU."""
+
+    def __init__(self, backend: CudaBackend, spec: GrowthSpec, space: Workspace) -> None:
+        self._spec, self._space = spec, space
+        self.message = backend.empty(spec.message_capacity, np.int64)
+
+    def _message_grid(self) -> tuple[int, int]:
+        lists = min(self._spec.rule("max_jobs"), 32)
+        return max(1, self._space.blocks(self._space.plane_cells * lists, 1024, 8) // lists), lists
+
+    def pack_histograms(self) -> None:
+        parts = np.int32(self._spec.parts)
+        self._space.launch(FILE, "pack_histograms", self._message_grid(), 256, self.message, parts)
+
+    def unpack_histograms(self) -> None:
+        parts = np.int32(self._spec.parts)
+        part = np.int32(self._spec.rank % parts)
+        self._space.launch(FILE, "unpack_histograms", self._message_grid(), 256, self.message, part, parts)
+
+    def pack_winners(self, children: int) -> None:
+        self._space.launch(FILE, "pack_winners", (children, 1), 64, self.message, np.int32(self._spec.rank))
+
+    def unpack_winners(self, children: int) -> None:
+        self._space.launch(FILE, "unpack_winners", (children, 1), 64, self.message)

@@ -1,0 +1,158 @@
+"""What the grower and a `TreeBuilder` pass to each other."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from waveboost.backends.interface.records import CANDIDATE, LEAF, MESSAGE_HEADER, SPLIT
+from waveboost.structs.arrays import Array
+
+
+def set_words(features: np.ndarray) -> int:
+    """The 32-bit words in a bit set of the bins of any categorical feature."""
+    return -(-int(features["bins"][features["category_slot"] >= 0].max(initial=0)) // 32)
+
+
+@dataclass(frozen=True)
+class GrowthSpec:
+    """The rules and sizes of growing trees. All but `rules["first_row"]` and `rank` are the same on every
+    rank.
+    """
+
+    rules: np.ndarray
+    features: np.ndarray
+    interactions: np.ndarray
+    """uint64 [feature][word]: the interaction groups that hold the feature."""
+    penalties: np.ndarray
+    """By depth: the factor on the gain of a monotone split."""
+    batch: int
+    """The trees that grow in the same waves."""
+    active_features: int
+    node_features: int
+    feature_cells: np.ndarray
+    """By feature: its bins, and the empty cells that align the next feature's."""
+    cells: int
+    """The most that a histogram can have."""
+    node_capacity: int
+    rank: int
+    rank_count: int
+    parts: int
+    """Into how many parts the ranks divide the split search: one, or one each."""
+
+    def rule(self, name: str) -> int:
+        """An integer field of `rules`."""
+        return self.rules[name].item()
+
+    @cached_property
+    def category_slots(self) -> int:
+        return int(np.count_nonzero(self.features["category_slot"] >= 0))
+
+    @cached_property
+    def grown_type(self) -> np.dtype[np.void]:
+        """Room for the largest tree."""
+        splits = self.rule("max_splits")
+        fields = [
+            ("split_count", np.int64),
+            ("splits", SPLIT, (splits,)),
+            ("values", np.float64, (splits + 1,)),
+            ("leaves", LEAF, (splits + 1,)),
+            ("sets", np.uint32, (splits, self.rule("set_words"))),
+        ]
+        return np.dtype(fields, align=True)
+
+    def histogram_words(self, lists: int, width: int) -> int:
+        """The length of a message of histograms, each part of which has `width` cells."""
+        return self.parts * lists * (MESSAGE_HEADER + 2 * width)
+
+    def winner_words(self, children: int) -> int:
+        """The length of a message of best splits, for this many children of each tree."""
+        entry = CANDIDATE.itemsize // 8 + (self.rule("set_words") + 1) // 2
+        return int(children * self.batch * self.rank_count * entry)
+
+    @cached_property
+    def message_capacity(self) -> int:
+        if self.rank_count == 1:
+            return 0
+        children = 2 * self.rule("max_jobs")
+        width = min(self.cells, self.cells // self.parts + 1 + int(self.feature_cells.max(initial=0)))
+        return max(self.histogram_words(children * self.batch, width), self.winner_words(children))
+
+
+@dataclass(frozen=True)
+class FeatureLayout:
+    """The features that a round's trees may use, and where their bins lie in a histogram. All int32."""
+
+    active: np.ndarray
+    first_cells: np.ndarray
+    """By feature, or -1."""
+    ordinals: np.ndarray
+    """By feature: its position in `active`."""
+    numeric: np.ndarray
+    """With `categorical`, the features that this rank searches."""
+    categorical: np.ndarray
+    part_cells: np.ndarray
+    """Where each part's cells start, and where the last one's end."""
+
+    @cached_property
+    def cells(self) -> int:
+        return int(self.part_cells[-1])
+
+    @cached_property
+    def part_width(self) -> int:
+        return int(np.diff(self.part_cells).max())
+
+
+class Batch(NamedTuple):
+    """The trees of a round that grow together, from `first_tree` on. The arrays are the whole round's."""
+
+    gradients: Array
+    in_bag: Array | None
+    scores: Array | None
+    """The training scores, if the finished trees are to be added to them."""
+    shrinkage: float
+    round_number: int
+    first_tree: int
+    is_counted: bool = False
+    """Whether the last delivery wrote these gradients and counted their exponents: see `look_ahead`."""
+
+
+class GrowthStatus(NamedTuple):
+    """Where a batch of trees stands after a plan."""
+
+    finished: bool
+    finite: bool
+    """Whether every gradient is a number."""
+    expansions: int
+    """The most nodes that any tree has split, whether or not it keeps them."""
+    waves: int
+    lists: int
+    """The histograms that the next wave builds, for all the trees."""
+    children: int
+    """The most new nodes of any tree."""
+
+
+class GrownTree(NamedTuple):
+    """A tree in terms of bins and stored features, with values that are not yet shrunk."""
+
+    splits: np.ndarray
+    values: np.ndarray
+    leaves: np.ndarray
+    sets: np.ndarray
+
+    @classmethod
+    def trimmed(cls, grown: np.void) -> "GrownTree":
+        count = int(grown["split_count"])
+        parts = grown["splits"][:count], grown["values"][: count + 1], grown["leaves"][: count + 1]
+        # As bytes, since NumPy copies records field by field.
+        splits, values, leaves = (part.view(np.uint8).copy().view(part.dtype) for part in parts)
+        return cls(splits, values, leaves, grown["sets"][:count].copy())
+
+
+class Update(NamedTuple):
+    """A change to the scores: score = (score * keep + offset) + leaf value * factor."""
+
+    keep: float
+    offset: float
+    factor: float

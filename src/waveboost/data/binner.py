@@ -1,0 +1,160 @@
+"""Binning a Dataset as its own settings, its reference and a fit's parameters say."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from waveboost.backends import Backend, open_backend
+from waveboost.collectives.base import Collective
+from waveboost.data.bin_finding import sample_rows
+from waveboost.data.contents import FILE_PARAMETERS, Contents
+from waveboost.data.fields import slice_targets
+from waveboost.data.interface import MemoryEstimate
+from waveboost.data.layout import BIN_PARAMETERS, Binning
+from waveboost.errors import InputError
+from waveboost.parameters import Config, canonicalize, resolve
+from waveboost.structs.rows import MAX_RANK_ROWS, Shard
+from waveboost.structs.schema import Schema
+from waveboost.tables.schema_inference import feature_positions, infer_schema
+from waveboost.tables.sources import pick
+from waveboost.utils import log
+
+_DEVICE_PARAMETERS = ("device_type", "gpu_device_id", "num_threads")
+
+
+@dataclass(frozen=True)
+class Binner:
+    """A Dataset's contents and its present settings. The user may change those, so each use makes one."""
+
+    contents: Contents
+    params: Mapping[str, Any]
+    names: list[Any] | None
+    """The user's `feature_name`, or None for `auto`."""
+    categorical: list[Any] | None
+    """Likewise `categorical_feature`."""
+    reference: "Binner | None"
+
+    @property
+    def root(self) -> "Binner":
+        """The end of the chain of references, which owns the bins."""
+        return self if self.reference is None else self.reference.root
+
+    def opened(self, config: Config | None = None) -> Contents:
+        """The contents, with their raw data recognised, or read if it is a file."""
+        reference = self.reference
+        self.contents.open(
+            config and self._file_config(config),
+            lambda: self._file_config(self._own_config()),
+            lambda: reference.schema() if reference else None,
+        )
+        return self.contents
+
+    def parameters(self) -> dict[str, Any]:
+        """The parameters that shape the Dataset, under their main names."""
+        own = canonicalize(self.params)
+        inherited = {} if self.reference is None else self.reference.parameters()
+        if self.reference is None and self.contents.binning is not None and not self.contents.has_raw:
+            inherited = self.contents.binning.parameters
+        names = (*BIN_PARAMETERS, *FILE_PARAMETERS, "categorical_feature")
+        return inherited | {name: own[name] for name in names if name in own}
+
+    def schema(self) -> Schema:
+        """That of the bins, or else the one that binning would find."""
+        root = self.root
+        contents = root.opened()
+        if contents.binning is not None:
+            return contents.binning.schema
+        config, (source, rows) = root._own_config(), contents.raw_rows("Naming the features")
+        sample = source.loaded(pick(rows, sample_rows(config, [len(rows)], 0)))
+        return infer_schema(*sample, Collective(), root.names, root._declared_categorical(config))
+
+    def shard(
+        self,
+        config: Config,
+        backend: Backend,
+        collective: Collective,
+        rows: range | None,
+        estimate_memory: MemoryEstimate | None,
+    ) -> Shard:
+        """See `TrainingData.shard`."""
+        contents = self.opened(config)
+        collective = collective if rows is None else Collective()
+        rows = range(contents.count) if rows is None else rows
+        _check_row_count(len(rows))
+        info = contents.shard_info(config, collective)
+        binning = self._find_binning(config, backend, collective)
+        needs = estimate_memory(config, binning.layout, len(rows), info.is_sparse) if estimate_memory else {}
+        bins = contents.bins(binning, rows, info.is_sparse, backend, needs)
+        return Shard(bins, slice_targets(info.targets, rows), info.first_row + rows.start, info.total_rows)
+
+    def bin_all_rows(self) -> None:
+        """Bin under the Dataset's own parameters, unless its rows already have the right bins."""
+        contents = self.opened()
+        _check_row_count(contents.count)
+        contents.fields.targets(contents.count)
+        root = self.root.opened()
+        present = root.binning
+        # A rank without rows has nothing to bin until it meets the others.
+        if contents.holds_bins(present) if present else not root.count:
+            return
+        config = self._own_config()
+        with self._open_backend(config) as backend:
+            try:
+                binning = present or self._find_binning(config, backend, Collective())
+                contents.bins(binning, range(contents.count), contents.is_sparse, backend, {})
+            finally:
+                backend.release()
+
+    def _open_backend(self, config: Config) -> Backend:
+        holder = self.contents.raw_rows("Binning")[0].device
+        if config.device_type == "cuda" or (config.device_type == "auto" and holder is not None):
+            return open_backend("cuda", config.gpu_device_id if config.gpu_device_id >= 0 else holder or 0)
+        return open_backend("cpu", threads=config.num_threads)
+
+    def _own_config(self) -> Config:
+        own = canonicalize(self.params)
+        wanted = (*_DEVICE_PARAMETERS, "min_data_in_leaf", "seed")
+        return resolve({name: own[name] for name in wanted if name in own} | self.parameters())
+
+    def _file_config(self, config: Config) -> Config:
+        """The Dataset's own parameters win, since a validation file may differ from the training file."""
+        if not isinstance(self.contents.raw, str | os.PathLike):
+            return config
+        own, given = self._own_config(), canonicalize(self.params)
+        changes = {name: getattr(own, name) for name in FILE_PARAMETERS if name in given}
+        return replace(config, **changes, categorical_feature=tuple(self._declared_categorical(config) or ()))
+
+    def _declared_categorical(self, config: Config) -> list[Any] | None:
+        own, in_params = self.categorical, list(config.categorical_feature)
+        if own is not None and in_params and in_params != own:
+            log.warn_user("The Dataset's categorical_feature overrides the one in params.")
+        return (in_params or None) if own is None else own
+
+    def _find_binning(self, config: Config, backend: Backend, collective: Collective) -> Binning:
+        root = self.root
+        contents = root.opened(config)
+        binning = contents.find_binning(
+            root.names, root._declared_categorical(config), config, backend, collective
+        )
+        for name in self._overridden_settings(config, binning.schema) if root is not self else ():
+            log.warning(f"A Dataset follows its reference, so its own {name} has no effect.")
+        return binning
+
+    def _overridden_settings(self, config: Config, schema: Schema) -> Iterator[str]:
+        own, given = self._own_config(), canonicalize(self.params)
+        yield from (
+            name for name in BIN_PARAMETERS if name in given and vars(own)[name] != vars(config)[name]
+        )
+        if self.names is not None and tuple(map(str, self.names)) != schema.names:
+            yield "feature_name"
+        declared = feature_positions(self.categorical or (), schema.names, schema.columns)
+        if set(declared) - set(schema.categorical):
+            yield "categorical_feature"
+
+
+def _check_row_count(count: int) -> None:
+    if count > MAX_RANK_ROWS:
+        raise InputError(
+            f"One device would hold {count:,} rows; the limit is {MAX_RANK_ROWS:,}. Use more ranks."
+        )

@@ -1,0 +1,189 @@
+"""The orders in which the host queues the steps of a tree. All of them grow the same tree.
+
+A wave is `build_children`, `find_splits` and `plan`. The schedules differ in who decides whether another wave
+is needed, and so in how long a device waits for the host.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from waveboost.backends import Backend
+from waveboost.backends.interface.growth import Steps, TreeBuilder
+from waveboost.backends.interface.growth_records import Batch, FeatureLayout, GrowthSpec, GrowthStatus
+from waveboost.collectives.base import Collective
+from waveboost.utils import log
+
+_LONGEST_RUN = 8
+"""The most waves that are recorded as one."""
+_LOOP_WAVES = 3
+"""The waves in each turn of a device's own loop. A turn costs about as much as a wave after the last."""
+
+
+@dataclass(frozen=True)
+class TreeProgram:
+    """The steps that a schedule arranges."""
+
+    backend: Backend
+    builder: TreeBuilder
+    last_steps: list[Steps]
+    """Those that follow `sum_leaves`."""
+    looks_ahead: bool
+    """Whether the last tree's delivery may have counted this tree's exponents."""
+
+    def record(self, *steps: Steps) -> Steps:
+        return self.backend.record(in_turn(*steps))
+
+    def first_steps(self) -> list[list[Steps]]:
+        """The steps before `build_root`, indexed by `Batch.is_counted`."""
+        return [[self.builder.count_exponents], []] if self.looks_ahead else [[self.builder.count_exponents]]
+
+    def record_roots(self) -> list[Steps]:
+        """One rank's steps up to the root's plan, indexed likewise."""
+        root = self.builder.build_root, self.builder.find_splits, self.builder.plan
+        return [self.record(*first, *root) for first in self.first_steps()]
+
+    def silent_waves(self, count: int) -> list[Steps]:
+        """Waves whose plans do not report to the host."""
+        wave: list[Steps] = [self.builder.build_children, self.builder.find_splits]
+        return [*wave, partial(self.builder.plan, reports=False)] * count
+
+
+class Schedule(Protocol):
+    """A way to queue all the steps of a batch of trees."""
+
+    def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
+        """Grow the batch that the builder has begun. The host calls `meanwhile` while the device works."""
+
+
+class _RecordedTreeSchedule(Schedule):
+    """The whole tree is recorded. The host reads only the root's plan, so it stays a tree ahead."""
+
+    def __init__(self, program: TreeProgram, waves: list[Steps]) -> None:
+        self._builder = program.builder
+        self._roots = program.record_roots()
+        self._rest = program.record(*waves, program.builder.sum_leaves, *program.last_steps)
+
+    def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
+        self._roots[batch.is_counted]()
+        self._builder.mark_status()
+        self._rest()
+        meanwhile()
+        return self._builder.status()
+
+
+class FixedDepthSchedule(_RecordedTreeSchedule):
+    """For a tree that only its depth limits, which takes one wave a level."""
+
+    def __init__(self, program: TreeProgram, depth: int) -> None:
+        super().__init__(program, program.silent_waves(depth - 1))
+
+
+class DeviceLoopSchedule(_RecordedTreeSchedule):
+    """The device repeats waves until the tree is finished."""
+
+    def __init__(self, program: TreeProgram, spec: GrowthSpec) -> None:
+        fewest = spec.rule("max_splits").bit_length()  # For a tree that gets all its leaves.
+        loop = partial(program.builder.repeat, in_turn(*program.silent_waves(_LOOP_WAVES)))
+        super().__init__(program, [*program.silent_waves(fewest), loop])
+
+
+class HostLoopSchedule(Schedule):
+    """The host queues as many waves as the last tree took, and then reads the plan after each further one."""
+
+    def __init__(self, program: TreeProgram) -> None:
+        builder = self._builder = program.builder
+        self._roots = program.record_roots()
+        self._build_children = program.record(builder.build_children)
+        self._search = program.record(builder.find_splits, builder.plan)
+        last_wave = builder.build_children, builder.find_splits, builder.plan
+        self._runs = [
+            program.record(*program.silent_waves(count), *last_wave) for count in range(_LONGEST_RUN)
+        ]
+        self._finish = program.record(builder.sum_leaves, *program.last_steps)
+        self._expected_waves = 0
+
+    def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
+        self._roots[batch.is_counted]()
+        for left in range(self._expected_waves, 0, -_LONGEST_RUN):
+            self._runs[min(left, _LONGEST_RUN) - 1]()
+        meanwhile()
+        while not (status := _read_plan(self._builder, self._build_children)).finished:
+            self._search()
+        self._expected_waves = status.waves
+        self._finish()
+        return status
+
+
+class AllReduceSchedule(Schedule):
+    """For several ranks: the host reads every plan, and sums each wave's histograms over the ranks."""
+
+    def __init__(self, program: TreeProgram, spec: GrowthSpec, collective: Collective) -> None:
+        self._spec, self._collective = spec, collective
+        builder, record = program.builder, program.record
+        self._builder, self._exchange = builder, builder.exchange()
+        pack, unpack = self._exchange.pack_histograms, self._exchange.unpack_histograms
+        root = partial(collective.reduce, builder.exponent_counts), record(builder.build_root, pack)
+        self._roots = [in_turn(*map(record, first), *root) for first in program.first_steps()]
+        self._build_children = record(builder.build_children, pack)
+        self._search = record(unpack, builder.find_splits, *([builder.plan] if spec.parts == 1 else []))
+        sum_leaves = record(builder.sum_leaves), partial(collective.reduce, builder.leaf_sums)
+        self._finish = in_turn(*sum_leaves, record(*program.last_steps))
+
+    def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
+        self._roots[batch.is_counted]()
+        self._choose_splits(layout, lists=self._spec.batch, children=1)
+        meanwhile()
+        while not (status := _read_plan(self._builder, self._build_children)).finished:
+            self._choose_splits(layout, status.lists, status.children)
+        self._finish()
+        return status
+
+    def _choose_splits(self, layout: FeatureLayout, lists: int, children: int) -> None:
+        """Sum the wave's histograms over the ranks, find their best splits, and plan the next wave."""
+        spec, exchange, collective = self._spec, self._exchange, self._collective
+        if lists:
+            histograms = exchange.message[: spec.histogram_words(lists, layout.part_width)]
+            (collective.reduce if spec.parts == 1 else collective.reduce_scatter)(histograms)
+        self._search()
+        if spec.parts > 1:
+            exchange.pack_winners(children)
+            collective.reduce(exchange.message[: spec.winner_words(children)])
+            exchange.unpack_winners(children)
+            self._builder.plan()
+
+
+def choose_schedule(program: TreeProgram, spec: GrowthSpec, collective: Collective) -> Schedule:
+    """The schedule that involves the host least, of those that can run here."""
+    if collective.size > 1:
+        return AllReduceSchedule(program, spec, collective)
+    if program.builder.is_asynchronous and (depth := _limiting_depth(spec)):
+        return FixedDepthSchedule(program, depth)
+    if program.builder.can_repeat:
+        try:
+            return DeviceLoopSchedule(program, spec)
+        except RuntimeError as refusal:
+            log.info(f"The host will watch each tree, since the device cannot record a loop: {refusal}")
+    return HostLoopSchedule(program)
+
+
+def _limiting_depth(spec: GrowthSpec) -> int | None:
+    """The depth limit, if a full tree of that depth fits the other limits with one wave a level."""
+    depth = min(spec.rule("max_depth"), 20)
+    fits = spec.rule("max_splits") >= 2**depth - 1 and spec.rule("max_jobs") >= 2 ** (depth - 1)
+    return depth if fits else None
+
+
+def _read_plan(builder: TreeBuilder, build_children: Steps) -> GrowthStatus:
+    """The next wave's histograms are built while the host waits. After the last plan there are none."""
+    builder.mark_status()
+    build_children()
+    return builder.status()
+
+
+def in_turn(*steps: Steps) -> Steps:
+    def run() -> None:
+        for step in steps:
+            step()
+
+    return run
