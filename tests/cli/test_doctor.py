@@ -9,7 +9,7 @@ from support.fake_gpus import CUDA_13, H100, V100, DriverLibrary
 from typer.testing import CliRunner
 
 from waveboost import cli
-from waveboost.cli import doctor
+from waveboost.cli import diagnostics
 
 
 def run(*options):
@@ -38,13 +38,13 @@ def test_fits_on_each_gpu_and_across_them(monkeypatch, tmp_path):
         pytest.skip("the emulator needs g++ on x86-64 Linux")
     fake_gpus.install(monkeypatch, tmp_path, DriverLibrary([H100, V100, H100]))
     emulator.install(monkeypatch)
-    monkeypatch.setattr(doctor, "load_nccl", lambda: None)
-    report = doctor.examine()
+    monkeypatch.setattr(diagnostics, "load_nccl", lambda: None)
+    report = diagnostics.examine()
     assert {fit["device"]: fit["result"] for fit in report["fits"]} == {"CPU": "works"} | dict.fromkeys(
         ["GPU 0", "GPU 2", "GPUs 0,2"], "same model as the CPU"
     )
     assert ["Tesla V100" in problem["cause"] for problem in report["problems"]] == [True]
-    assert "nvidia-nccl-cu13" in doctor.describe(report)
+    assert "nvidia-nccl-cu13" in diagnostics.describe(report)
 
 
 def test_a_fit_that_fails_or_differs_is_a_problem(monkeypatch, tmp_path):
@@ -54,7 +54,7 @@ def test_a_fit_that_fails_or_differs_is_a_problem(monkeypatch, tmp_path):
         return "another model" if gpu_device_id == 1 else "a model"
 
     fake_gpus.install(monkeypatch, tmp_path, DriverLibrary([H100, H100]))
-    monkeypatch.setattr(doctor, "_tiny_fit", tiny_fit)
+    monkeypatch.setattr(diagnostics, "_tiny_fit", tiny_fit)
     status, text = run()
     assert status == 1 and "The model from GPU 1 differs" in text
     assert "The fit on GPUs 0,1 failed: rank 1 froze" in text and "NCCL_DEBUG=INFO" in text
@@ -63,7 +63,7 @@ def test_a_fit_that_fails_or_differs_is_a_problem(monkeypatch, tmp_path):
 def test_load_and_links_come_from_nvml(monkeypatch, tmp_path):
     nvml = pytest.importorskip("pynvml")
     fake_gpus.install(monkeypatch, tmp_path, DriverLibrary([H100] * 3))
-    monkeypatch.setattr(doctor, "_tiny_fit", lambda **machine: "a model")
+    monkeypatch.setattr(diagnostics, "_tiny_fit", lambda **machine: "a model")
     ways = {(0, 1): nvml.NVML_P2P_CAPS_INDEX_NVLINK, (0, 2): nvml.NVML_P2P_CAPS_INDEX_WRITE}
     answers = {
         "nvmlInit": lambda: None,
@@ -76,9 +76,9 @@ def test_load_and_links_come_from_nvml(monkeypatch, tmp_path):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(nvml, name, answer)
-    report = doctor.examine()
+    report = diagnostics.examine()
     assert [link["kind"] for link in report["links"]] == ["NVLink", "PCIe", "host memory"]
-    assert "1.0 GiB free, 20% busy" in doctor.describe(report) and report["driver"]["version"] == "580.1"
+    assert "1.0 GiB free, 20% busy" in diagnostics.describe(report) and report["driver"]["version"] == "580.1"
 
 
 @pytest.mark.gpu

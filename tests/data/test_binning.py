@@ -110,6 +110,7 @@ def test_a_wide_sparse_table_stays_sparse():
     count, width, entries = 20_000, 100_000, 200_000
     places = rng.integers(0, count, entries), rng.integers(0, width, entries)
     X = scipy.sparse.csr_array((rng.normal(size=entries), places), shape=(count, width))
+    X.sum_duplicates()  # SciPy 1.13.0 leaves them.
     shard_of(X[:, :50], min_data_in_leaf=1)
     peak, rows = peak_bytes(X, min_data_in_leaf=1)
     assert peak < 100e6 and len(rows.sparse.bins) == X.nnz

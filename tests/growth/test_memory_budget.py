@@ -7,7 +7,7 @@ from waveboost.backends.interface.records import CANDIDATE
 
 
 def test_the_pool_also_bounds_the_candidates_of_unused_features():
-    X = scipy.sparse.random_array((300, 2000), density=0.1, format="csr", rng=0) > 0
+    X = scipy.sparse.csr_array(np.random.default_rng(0).random((300, 2000)) < 0.1)
     params = {"num_leaves": 255, "feature_fraction": 0.01, "min_data_in_leaf": 1, "histogram_pool_size": 2}
     with open_backend("cpu") as backend:
         table = {"data": X.astype(float), "label": np.arange(300.0)}

@@ -9,6 +9,7 @@ import pytest
 
 import waveboost as wb
 from waveboost.parameters import PARAMETERS, Config, canonical_name, recorded, resolve
+from waveboost.parameters.objectives import OBJECTIVE_SPECS
 from waveboost.parameters.page import page
 from waveboost.parameters.table import MAIN_NAMES, Support
 
@@ -29,7 +30,7 @@ def test_every_field_of_the_config_is_read_by_some_code():
     package = Path(wb.__file__).parent
     table = package / "parameters/config.py"
     source = "".join(path.read_text(encoding="utf-8") for path in package.rglob("*.py") if path != table)
-    read = set(re.findall(r"\.(\w+)", source))
+    read = set(re.findall(r"\.(\w+)", source)) | {spec.option for spec in OBJECTIVE_SPECS.values()}
     assert [field.name for field in dataclasses.fields(Config) if field.name not in read] == []
 
 

@@ -232,7 +232,7 @@ def test_auto_takes_a_gpu_only_for_much_work(cuda, monkeypatch):
     monkeypatch.setattr(dispatch, "_GPU_WORTHY_WALKS", 100)
     model, X = loaded(trained("numeric")), features(50)
     predict(model, X[:2], device="auto")
-    assert list(model.cache) == ["predictor"]
+    assert [kind for kind, *_ in model.cache] == ["cpu"]
     assert_array_equal(predict(model, X, device="auto"), predict(model, X))
     assert len(model.cache) == 2
 

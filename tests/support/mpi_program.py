@@ -14,7 +14,7 @@ from mpi4py import MPI
 
 import waveboost as lgb
 from support.rank_cases import Fault, fit, record_route, use_own_nccl_host
-from waveboost.ranks import cluster
+from waveboost.ranks import cluster, run
 
 story, device_type, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 world = MPI.COMM_WORLD
@@ -62,7 +62,7 @@ def faults():
         record("callback", callbacks=[Fault("raise", iteration=0)])
         record("parameters", {"num_leaves": 6} if world.rank == 2 else {})
         record("bad parameter", {"num_leaves": -6} if world.rank == 2 else {})
-        with mock.patch.object(lgb, "__version__", "0.0.1" if world.rank == 2 else lgb.__version__):
+        with mock.patch.object(run, "VERSION", "0.0.1" if world.rank == 2 else run.VERSION):
             record("versions")
         record("columns", share=renamed)
         record("rounds", callbacks=[Fault("leave", iteration=0)])

@@ -63,7 +63,7 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Check the set-up, and name the fix for each fault."""
-    from waveboost.cli.doctor import describe, examine
+    from waveboost.cli.diagnostics import describe, examine
 
     report = examine()
     print(json.dumps(report, indent=2) if as_json else describe(report))

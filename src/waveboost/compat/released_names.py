@@ -15,7 +15,7 @@ _MOVED_MODULES = {
     "continuation": "training.continuation",
     "cross_validation": "engine",
     "custom": "training.custom",
-    "doctor": "cli.doctor",
+    "doctor": "cli.diagnostics",
     "estimator": "estimators.base",
     "estimator_inputs": "estimators.inputs",
     "evaluation": "structs.evaluation",

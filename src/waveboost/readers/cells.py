@@ -154,7 +154,8 @@ def _are_padded_ids(cells: pa.ChunkedArray) -> bool:
 
 
 def _without(cells: pa.ChunkedArray, missing: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells
+    # Given a null scalar, Arrow before 24 corrupts the offsets of sliced strings.
+    return pc.if_else(missing, pa.nulls(len(cells), cells.type), cells) if pc.any(missing).as_py() else cells
 
 
 def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:

@@ -1,6 +1,5 @@
 """How CPU kernels are compiled, and the helpers that all of them share."""
 
-import ast
 import hashlib
 import re
 import sys
@@ -21,8 +20,8 @@ from waveboost.backends.compile_notice import announce_compiling
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-_FIRST_DEFINITION = re.compile(rb"^(?:def |class |@)", re.MULTILINE)
-"""Imports come before it, and parsing whole files would slow every start."""
+_FROM_IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+"""Parsing every file would slow each start."""
 
 
 class _CompileListener(event.Listener):
@@ -42,16 +41,10 @@ event.register("numba:compile", _CompileListener())
 @cache
 def _source(module: str) -> tuple[bytes, list[str]]:
     """The digest of a loaded module's file, and the loaded modules of its own package that it imports."""
-    text = Path(sys.modules[module].__file__ or "").read_bytes()
-    imported = []
-    for statement in ast.parse(_FIRST_DEFINITION.split(text, maxsplit=1)[0]).body:
-        if isinstance(statement, ast.ImportFrom):
-            origin = resolve_name(
-                "." * statement.level + (statement.module or ""), sys.modules[module].__package__
-            )
-            imported += [origin, *(f"{origin}.{alias.name}" for alias in statement.names)]
-        elif isinstance(statement, ast.Import):
-            imported += [alias.name for alias in statement.names]
+    text, imported = Path(sys.modules[module].__file__ or "").read_bytes(), []
+    for written, names in _FROM_IMPORT.findall(text.decode(errors="replace")):
+        origin = resolve_name(written, sys.modules[module].__package__)
+        imported += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
     package = module.partition(".")[0] + "."
     own = [name for name in imported if name.startswith(package) and name in sys.modules]
     return hashlib.sha256(text).digest(), own

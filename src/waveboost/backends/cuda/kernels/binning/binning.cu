@@ -60,8 +60,8 @@ INLINE void read_rows(const Value* source, i64 row_stride, int row, int count, V
 // shared memory, so that reads follow the input's order and writes follow the columns'.
 template <typename Value>
 INLINE void bin_dense(const Value* values, i64 row_stride, i64 feature_stride, i64 rows, int first_feature,
-                      int first_used, int last_used, BinTable<Value> table, u8* byte_columns, u16* short_columns,
-                      i64 column_length, i64 first_row) {
+                      int first_used, int last_used, BinTable<Value> table, u8* byte_columns,
+                      u16* short_columns, i64 column_length, i64 first_row) {
   __shared__ Value tile[GROUP_FEATURES][TILE_PITCH];
   __shared__ Value trees[GROUP_FEATURES * TREE_KEYS];
   const int first = first_used + blockIdx.x * GROUP_FEATURES, member = warp_index(), lane = lane_index();
@@ -97,7 +97,8 @@ INLINE void bin_dense(const Value* values, i64 row_stride, i64 feature_stride, i
         if (lane + 32 * step < count) column[32 * step] = bins[step];
     } else {
       for (int row = lane; row < count; row += 32) {
-        const int bin = bin_of(tile[member][row], own, table.keys + start, length, table.category_bins + start);
+        const int bin =
+            bin_of(tile[member][row], own, table.keys + start, length, table.category_bins + start);
         if (own.slot >= 0) byte_columns[cell + row] = bin;
         else short_columns[cell + row] = bin;
       }
@@ -136,32 +137,36 @@ INLINE void bin_sparse(const i64* row_starts, const int* features, const Value* 
   }
 }
 
-KERNEL __launch_bounds__(TILE_ROWS, 4) bin_dense_float32(
-    const float* values, i64 row_stride, i64 feature_stride, i64 rows, int first_feature, int first_used,
-    int last_used, const Facts* facts, const i64* starts, const float* keys, const u16* category_bins,
-    u8* byte_columns, u16* short_columns, i64 column_length, i64 first_row) {
+KERNEL __launch_bounds__(TILE_ROWS, 4)
+    bin_dense_float32(const float* values, i64 row_stride, i64 feature_stride, i64 rows, int first_feature,
+                      int first_used, int last_used, const Facts* facts, const i64* starts, const float* keys,
+                      const u16* category_bins, u8* byte_columns, u16* short_columns, i64 column_length,
+                      i64 first_row) {
   bin_dense<float>(values, row_stride, feature_stride, rows, first_feature, first_used, last_used,
-                   {facts, starts, keys, category_bins}, byte_columns, short_columns, column_length, first_row);
+                   {facts, starts, keys, category_bins}, byte_columns, short_columns, column_length,
+                   first_row);
 }
 
-KERNEL __launch_bounds__(TILE_ROWS, 4) bin_dense_float64(
-    const double* values, i64 row_stride, i64 feature_stride, i64 rows, int first_feature, int first_used,
-    int last_used, const Facts* facts, const i64* starts, const double* keys, const u16* category_bins,
-    u8* byte_columns, u16* short_columns, i64 column_length, i64 first_row) {
+KERNEL __launch_bounds__(TILE_ROWS, 4)
+    bin_dense_float64(const double* values, i64 row_stride, i64 feature_stride, i64 rows, int first_feature,
+                      int first_used, int last_used, const Facts* facts, const i64* starts,
+                      const double* keys, const u16* category_bins, u8* byte_columns, u16* short_columns,
+                      i64 column_length, i64 first_row) {
   bin_dense<double>(values, row_stride, feature_stride, rows, first_feature, first_used, last_used,
-                    {facts, starts, keys, category_bins}, byte_columns, short_columns, column_length, first_row);
+                    {facts, starts, keys, category_bins}, byte_columns, short_columns, column_length,
+                    first_row);
 }
 
 KERNEL bin_sparse_float32(const i64* row_starts, const int* features, const float* values, i64 rows,
                           const int* positions, const Facts* facts, const i64* starts, const float* keys,
                           const u16* category_bins, i64* places, int* kept_features, u16* kept_bins) {
-  bin_sparse<float>(row_starts, features, values, rows, positions, {facts, starts, keys, category_bins}, places,
-                    kept_features, kept_bins);
+  bin_sparse<float>(row_starts, features, values, rows, positions, {facts, starts, keys, category_bins},
+                    places, kept_features, kept_bins);
 }
 
 KERNEL bin_sparse_float64(const i64* row_starts, const int* features, const double* values, i64 rows,
                           const int* positions, const Facts* facts, const i64* starts, const double* keys,
                           const u16* category_bins, i64* places, int* kept_features, u16* kept_bins) {
-  bin_sparse<double>(row_starts, features, values, rows, positions, {facts, starts, keys, category_bins}, places,
-                     kept_features, kept_bins);
+  bin_sparse<double>(row_starts, features, values, rows, positions, {facts, starts, keys, category_bins},
+                     places, kept_features, kept_bins);
 }

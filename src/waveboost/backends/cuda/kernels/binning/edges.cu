@@ -113,9 +113,11 @@ INLINE EdgeSummary find_edges(const Value* values, i64 length, i64 max_bin, Rule
 #pragma unroll 1
   for (int positive = 0; positive < 2; positive++) {
     // The cut next to zero comes last for the negatives, and first for the positives.
-    Side<Value> side{values, positive ? first_positive : 0, positive ? numbers : negatives, edges, count + positive};
+    Side<Value> side{values, positive ? first_positive : 0, positive ? numbers : negatives, edges,
+                     count + positive};
     if (side.begin == side.end || bins - 1 - count < 1) continue;
-    const i64 own_bins = positive ? bins - 1 - count : max(1ll, (i64)((double)negatives / nonzeros * (bins - 1)));
+    const i64 own_bins =
+        positive ? bins - 1 - count : max(1ll, (i64)((double)negatives / nonzeros * (bins - 1)));
     side.cut(own_bins, rules.min_data_in_bin);
     const i64 first = count, next_to_zero = positive ? first : side.count;
     count = side.count + 1 - positive;
@@ -135,12 +137,14 @@ INLINE EdgeSummary find_edges(const Value* values, i64 length, i64 max_bin, Rule
 }
 
 template <typename Value>
-INLINE void find_all_edges(const Value* values, const i64* starts, const i64* max_bins, const i64* edge_starts,
-                           int features, Rules rules, double* edges, EdgeSummary* summaries) {
+INLINE void find_all_edges(const Value* values, const i64* starts, const i64* max_bins,
+                           const i64* edge_starts, int features, Rules rules, double* edges,
+                           EdgeSummary* summaries) {
   const i64 feature = grid_thread();
   if (feature >= features) return;
   const i64 start = starts[feature], length = starts[feature + 1] - start;
-  summaries[feature] = find_edges(values + start, length, max_bins[feature], rules, edges + edge_starts[feature]);
+  summaries[feature] =
+      find_edges(values + start, length, max_bins[feature], rules, edges + edge_starts[feature]);
 }
 
 KERNEL find_edges_float32(const float* values, const i64* starts, const i64* max_bins, const i64* edge_starts,
@@ -150,9 +154,9 @@ KERNEL find_edges_float32(const float* values, const i64* starts, const i64* max
   find_all_edges(values, starts, max_bins, edge_starts, features, rules, edges, summaries);
 }
 
-KERNEL find_edges_float64(const double* values, const i64* starts, const i64* max_bins, const i64* edge_starts,
-                          int features, i64 sample_count, i64 min_data_in_bin, i64 nan_has_bin, double* edges,
-                          EdgeSummary* summaries) {
+KERNEL find_edges_float64(const double* values, const i64* starts, const i64* max_bins,
+                          const i64* edge_starts, int features, i64 sample_count, i64 min_data_in_bin,
+                          i64 nan_has_bin, double* edges, EdgeSummary* summaries) {
   const Rules rules{sample_count, min_data_in_bin, nan_has_bin != 0};
   find_all_edges(values, starts, max_bins, edge_starts, features, rules, edges, summaries);
 }

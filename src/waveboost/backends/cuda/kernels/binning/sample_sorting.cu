@@ -57,7 +57,8 @@ INLINE void sort_by_digit(const Bits* from, Bits* to, u32 count, int shift) {
   for (int digit = lane_index(); digit < DIGITS; digit += 32) own_places[digit] = 0;
   __syncwarp();
 #pragma unroll 4
-  for (u32 at = threadIdx.x; at < count; at += blockDim.x) atomicAdd(&own_places[digit_of(from[at], shift)], 1u);
+  for (u32 at = threadIdx.x; at < count; at += blockDim.x)
+    atomicAdd(&own_places[digit_of(from[at], shift)], 1u);
   __syncthreads();
   u32 total = 0, all;
   if (owns_digit)
@@ -69,7 +70,8 @@ INLINE void sort_by_digit(const Bits* from, Bits* to, u32 count, int shift) {
     Bits keys[KEYS_PER_THREAD];
     u32 ranks[KEYS_PER_THREAD];
 #pragma unroll
-    for (int step = 0; step < KEYS_PER_THREAD; step++) keys[step] = own + 32 * step < count ? from[own + 32 * step] : 0;
+    for (int step = 0; step < KEYS_PER_THREAD; step++)
+      keys[step] = own + 32 * step < count ? from[own + 32 * step] : 0;
     for (int digit = lane_index(); digit < DIGITS; digit += 32) own_places[digit] = 0;
 #pragma unroll
     for (int step = 0; step < KEYS_PER_THREAD; step++) {
@@ -123,12 +125,12 @@ KERNEL copy_columns_float64(const double* values, i64 row_stride, i64 feature_st
   copy_columns(values, row_stride, feature_stride, rows, features, column_length, first_row, columns);
 }
 
-KERNEL __launch_bounds__(32 * SORT_WARPS, 2) sort_segments_float32(u32* values, u32* scratch, const i64* starts,
-                                                                   int segments) {
+KERNEL __launch_bounds__(32 * SORT_WARPS, 2)
+    sort_segments_float32(u32* values, u32* scratch, const i64* starts, int segments) {
   sort_segments(values, scratch, starts, segments);
 }
 
-KERNEL __launch_bounds__(32 * SORT_WARPS, 2) sort_segments_float64(u64* values, u64* scratch, const i64* starts,
-                                                                   int segments) {
+KERNEL __launch_bounds__(32 * SORT_WARPS, 2)
+    sort_segments_float64(u64* values, u64* scratch, const i64* starts, int segments) {
   sort_segments(values, scratch, starts, segments);
 }

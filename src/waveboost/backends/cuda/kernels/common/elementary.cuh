@@ -12,9 +12,13 @@ INLINE double infinity() { return __longlong_as_double(0x7FF0000000000000ll); }
 
 // Unlike max and min, these keep a NaN on every device.
 template <typename T>
-INLINE T at_least(T value, T bound) { return value < bound ? bound : value; }
+INLINE T at_least(T value, T bound) {
+  return value < bound ? bound : value;
+}
 template <typename T>
-INLINE T at_most(T value, T bound) { return value > bound ? bound : value; }
+INLINE T at_most(T value, T bound) {
+  return value > bound ? bound : value;
+}
 
 // An integer that sorts as the number does, with -0 equal to 0.
 INLINE i64 ordered(double value) {
@@ -58,7 +62,8 @@ INLINE double own_log(double x) {
   double mantissa = __longlong_as_double(bits - whole * (1ll << 52)), exponent = (int)whole;
   // log(mantissa) = 2 atanh(ratio)
   double ratio = (mantissa - 1.0) / (mantissa + 1.0), square = ratio * ratio, fourth = square * square;
-  double even = 2.0 / 3 + fourth * (2.0 / 7 + fourth * (2.0 / 11 + fourth * (2.0 / 15 + fourth * (2.0 / 19))));
+  double even =
+      2.0 / 3 + fourth * (2.0 / 7 + fourth * (2.0 / 11 + fourth * (2.0 / 15 + fourth * (2.0 / 19))));
   double odd = 2.0 / 5 + fourth * (2.0 / 9 + fourth * (2.0 / 13 + fourth * (2.0 / 17 + fourth * (2.0 / 21))));
   double series = 2.0 * ratio + ratio * square * (even + square * odd);
   return exponent * LN2_HIGH + (series + exponent * LN2_LOW);
@@ -83,7 +88,9 @@ INLINE float decay32(float x) {
   return power * (1.0f + (rest + rest * rest * series));
 }
 
-struct Probabilities { float yes, no; };
+struct Probabilities {
+  float yes, no;
+};
 
 // The logistic function of x and of -x, each accurate where it is tiny.
 INLINE Probabilities logistic32(float x) {

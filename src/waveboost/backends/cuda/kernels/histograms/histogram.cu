@@ -123,7 +123,8 @@ INLINE void flush_tiles(const Workspace& space, u32* tile, PendingSums pending, 
 
 // The two planes of wide gradients take a tile each if there are two, and turns if not.
 template <bool ROOT, bool WIDE>
-INLINE void build_in_tiles(const Workspace& space, u32* tile, Assignment assigned, int overhead, bool together) {
+INLINE void build_in_tiles(const Workspace& space, u32* tile, Assignment assigned, int overhead,
+                           bool together) {
   const int passes = WIDE && !together ? 2 : 1;
   PendingSums pending = {};
   for_each_span<ROOT>(space, assigned, overhead, [&](const Span& span) {

@@ -54,7 +54,8 @@ INLINE int digit_of(i64 key, int shift) { return (key ^ LOWEST_KEY) >> shift & (
 
 INLINE void count_stretch(const i64* keys, Stretch own, int shift, u32* counts) {
 #pragma unroll 4
-  for (i64 at = own.start + lane_index(); at < own.stop; at += 32) atomicAdd(counts + digit_of(keys[at], shift), 1);
+  for (i64 at = own.start + lane_index(); at < own.stop; at += 32)
+    atomicAdd(counts + digit_of(keys[at], shift), 1);
 }
 
 KERNEL __launch_bounds__(SORT_THREADS) count_bytes(const i64* keys, i64 count, int shift, u32* block_counts) {
@@ -88,9 +89,9 @@ INLINE void find_places(const u32* block_counts, u32 (*places)[DIGITS]) {
   __syncthreads();
 }
 
-KERNEL __launch_bounds__(SORT_THREADS) move_by_byte(const i64* __restrict__ keys, const i64* __restrict__ units,
-                                                    i64 count, int shift, const u32* block_counts,
-                                                    i64* __restrict__ moved_keys, i64* __restrict__ moved_units) {
+KERNEL __launch_bounds__(SORT_THREADS)
+    move_by_byte(const i64* __restrict__ keys, const i64* __restrict__ units, i64 count, int shift,
+                 const u32* block_counts, i64* __restrict__ moved_keys, i64* __restrict__ moved_units) {
   __shared__ u32 places[SORT_WARPS][DIGITS];
   u32* own_places = places[warp_index()];
   Stretch own(count);

@@ -27,7 +27,8 @@ INLINE auto binary_formula(const Loss& loss) {
     bool positive = label == positive_label;
     float scale = (float)weight * (positive ? positive_weight : negative_weight) * sigmoid;
     Probabilities probabilities = logistic32((float)score * sigmoid);
-    return make_float2((positive ? -probabilities.no : probabilities.yes) * scale, probabilities.yes * probabilities.no * sigmoid * scale);
+    return make_float2((positive ? -probabilities.no : probabilities.yes) * scale,
+                       probabilities.yes * probabilities.no * sigmoid * scale);
   };
 }
 

@@ -7,11 +7,16 @@ enum Link { IDENTITY, SIGNED_SQUARE, EXPONENTIAL, LOGISTIC, SOFTPLUS, SOFTMAX };
 // Under any link but the softmax.
 INLINE double prediction_of(double score, int link, double sigmoid) {
   switch (link) {
-    case SIGNED_SQUARE: return score * fabs(score);
-    case EXPONENTIAL: return own_exp(score);
-    case LOGISTIC: return 1.0 / (1.0 + own_exp(-sigmoid * score));
-    case SOFTPLUS: return softplus(score);
-    default: return score;
+    case SIGNED_SQUARE:
+      return score * fabs(score);
+    case EXPONENTIAL:
+      return own_exp(score);
+    case LOGISTIC:
+      return 1.0 / (1.0 + own_exp(-sigmoid * score));
+    case SOFTPLUS:
+      return softplus(score);
+    default:
+      return score;
   }
 }
 

@@ -4,8 +4,23 @@
 #include "losses/targets.cuh"
 
 enum RowLoss {
-  L2, L1, QUANTILE, HUBER, FAIR, MAPE, POISSON, GAMMA, GAMMA_DEVIANCE, TWEEDIE, BINARY_LOGLOSS, BINARY_ERROR,
-  CROSS_ENTROPY, CROSS_ENTROPY_LAMBDA, KULLBACK_LEIBLER, MULTI_LOGLOSS, MULTI_ERROR
+  L2,
+  L1,
+  QUANTILE,
+  HUBER,
+  FAIR,
+  MAPE,
+  POISSON,
+  GAMMA,
+  GAMMA_DEVIANCE,
+  TWEEDIE,
+  BINARY_LOGLOSS,
+  BINARY_ERROR,
+  CROSS_ENTROPY,
+  CROSS_ENTROPY_LAMBDA,
+  KULLBACK_LEIBLER,
+  MULTI_LOGLOSS,
+  MULTI_ERROR
 };
 
 struct Metric {
@@ -20,20 +35,29 @@ __device__ __noinline__ double logarithm(double x) { return own_log(x); }
 INLINE double surprise(double probability) { return -logarithm(at_least(probability, 1e-15)); }
 
 INLINE double entropy(double probability, double label) {
-  return -(label * logarithm(at_least(probability, 1e-12)) + (1.0 - label) * logarithm(at_least(1.0 - probability, 1e-12)));
+  return -(label * logarithm(at_least(probability, 1e-12)) +
+           (1.0 - label) * logarithm(at_least(1.0 - probability, 1e-12)));
 }
 
 INLINE double loss_of(int measure, double prediction, double label, double option) {
   double error = fabs(prediction - label);
   switch (measure) {
-    case L2: return error * error;
-    case L1: return error;
-    case QUANTILE: return (label < prediction ? option - 1.0 : option) * (label - prediction);
-    case HUBER: return error <= option ? 0.5 * error * error : option * (error - 0.5 * option);
-    case FAIR: return option * (error - option * own_log1p(error / option));
-    case MAPE: return error / at_least(fabs(label), 1.0);
-    case POISSON: return at_least(prediction, 1e-10) - label * logarithm(at_least(prediction, 1e-10));
-    case GAMMA: return label / prediction - logarithm(1.0 / prediction);
+    case L2:
+      return error * error;
+    case L1:
+      return error;
+    case QUANTILE:
+      return (label < prediction ? option - 1.0 : option) * (label - prediction);
+    case HUBER:
+      return error <= option ? 0.5 * error * error : option * (error - 0.5 * option);
+    case FAIR:
+      return option * (error - option * own_log1p(error / option));
+    case MAPE:
+      return error / at_least(fabs(label), 1.0);
+    case POISSON:
+      return at_least(prediction, 1e-10) - label * logarithm(at_least(prediction, 1e-10));
+    case GAMMA:
+      return label / prediction - logarithm(1.0 / prediction);
     case GAMMA_DEVIANCE: {
       double ratio = label / (prediction + 1e-9);
       return ratio - logarithm(ratio) - 1.0;
@@ -42,10 +66,14 @@ INLINE double loss_of(int measure, double prediction, double label, double optio
       double score = logarithm(at_least(prediction, 1e-10)), lower = 1.0 - option, upper = 2.0 - option;
       return own_exp(upper * score) / upper - label * own_exp(lower * score) / lower;
     }
-    case BINARY_LOGLOSS: return surprise(label > 0.0 ? prediction : 1.0 - prediction);
-    case BINARY_ERROR: return (prediction > 0.5) != (label > 0.0) ? 1.0 : 0.0;
-    case CROSS_ENTROPY: return entropy(prediction, label);
-    default: return entropy(prediction, label) - entropy(label, label);
+    case BINARY_LOGLOSS:
+      return surprise(label > 0.0 ? prediction : 1.0 - prediction);
+    case BINARY_ERROR:
+      return (prediction > 0.5) != (label > 0.0) ? 1.0 : 0.0;
+    case CROSS_ENTROPY:
+      return entropy(prediction, label);
+    default:
+      return entropy(prediction, label) - entropy(label, label);
   }
 }
 

@@ -89,7 +89,8 @@ INLINE double average_precision_of(const Queries& queries, i64 query, int cutoff
 }
 
 // NDCG, or average precision where there are no ideals. The grid's second axis is the cutoff.
-KERNEL sum_queries(Queries queries, const int* cutoffs, const double* ideals, const double* weights, i64* totals) {
+KERNEL sum_queries(Queries queries, const int* cutoffs, const double* ideals, const double* weights,
+                   i64* totals) {
   ExactSum sum(totals + blockIdx.y * SUM_WIDTH);
   int cutoff = cutoffs[blockIdx.y];
   for (i64 query = grid_thread(); query < queries.count; query += grid_threads()) {
@@ -101,9 +102,7 @@ KERNEL sum_queries(Queries queries, const int* cutoffs, const double* ideals, co
   sum.finish();
 }
 
-struct __align__(16) Ranked {
-  float score, gain, discount, unused;
-};
+struct __align__(16) Ranked { float score, gain, discount, unused; };
 
 // The gradient and hessian that a row gets from one other.
 INLINE float2 pair_of(Ranked own, Ranked other, float sigmoid, bool damped) {
@@ -117,15 +116,16 @@ INLINE float2 pair_of(Ranked own, Ranked other, float sigmoid, bool damped) {
 }
 
 // A warp for each query. Both rows of a pair compute it, which is cheaper than passing it between lanes.
-KERNEL lambdarank_gradients(Queries queries, const double* ideals, int truncation, double sigmoid, int normalise,
-                            const double* scores, Ranked* ranked, float2* pairs) {
+KERNEL lambdarank_gradients(Queries queries, const double* ideals, int truncation, double sigmoid,
+                            int normalise, const double* scores, Ranked* ranked, float2* pairs) {
   i64 query = grid_thread() / 32;
   if (query >= queries.count || !queries.size(query)) return;
   i64 start = queries.starts[query];
   int size = queries.size(query);
   const int* order = queries.order + start;
   scores += start, ranked += start, pairs += start;
-  double inverse_ideal = ideals[query] > 0.0 ? 1.0 / ideals[query] : 0.0, best = scores[order[0]], total = 0.0;
+  double inverse_ideal = ideals[query] > 0.0 ? 1.0 / ideals[query] : 0.0, best = scores[order[0]],
+         total = 0.0;
   for (int place = lane_index(); place < size; place += 32) {
     int row = order[place];
     ranked[place] = {(float)(scores[row] - best), (float)(queries.gain(start + row) * inverse_ideal),
@@ -173,7 +173,8 @@ KERNEL xendcg_gradients(Queries queries, u64 key, i64 first_row, const double* s
   }
   probability_total = warp_sum(probability_total), gain_total = warp_sum(gain_total);
   for (i64 row = first; row < stop; row += 32) {
-    double probability = listed[row].probability / probability_total, gradient = probability - listed[row].term / gain_total;
+    double probability = listed[row].probability / probability_total,
+           gradient = probability - listed[row].term / gain_total;
     listed[row] = {probability, gradient / at_least(1.0 - probability, 1e-15), gradient};
     term_total += listed[row].term;
   }

@@ -63,7 +63,8 @@ KERNEL tweedie_gradients(Loss loss, const double* scores, float2* pairs) {
 KERNEL cross_entropy_gradients(Loss loss, const double* scores, float2* pairs) {
   write_gradients(loss.targets, scores, pairs, [](double score, double label, double weight) {
     Probabilities probabilities = logistic32((float)score);
-    return narrow(((1.0 - label) * probabilities.yes - label * probabilities.no) * weight, probabilities.yes * probabilities.no * weight);
+    return narrow(((1.0 - label) * probabilities.yes - label * probabilities.no) * weight,
+                  probabilities.yes * probabilities.no * weight);
   });
 }
 

@@ -33,11 +33,16 @@ KERNEL narrow(Numbers numbers, i64 count, int width, void* narrowed) {
 
 INLINE double term_of(int term, double label, double parameter) {
   switch (term) {
-    case LABEL: return label;
-    case IN_CLASS: return label == parameter ? 1.0 : 0.0;
-    case SQUARED_DEVIATION: return (label - parameter) * (label - parameter);
-    case INVERSE_MAGNITUDE: return 1.0 / at_least(fabs(label), 1.0);
-    default: return 1.0;
+    case LABEL:
+      return label;
+    case IN_CLASS:
+      return label == parameter ? 1.0 : 0.0;
+    case SQUARED_DEVIATION:
+      return (label - parameter) * (label - parameter);
+    case INVERSE_MAGNITUDE:
+      return 1.0 / at_least(fabs(label), 1.0);
+    default:
+      return 1.0;
   }
 }
 

@@ -15,10 +15,14 @@ struct Numbers {
   // Choosing the type once lets the loads be in flight together.
   template <int COUNT>
   INLINE void gather(const i64 (&rows)[COUNT], double (&numbers)[COUNT]) const {
-    if (width == 0) for (int at = 0; at < COUNT; at++) numbers[at] = 1.0;
-    else if (width == 1) for (int at = 0; at < COUNT; at++) numbers[at] = ((const u8*)values)[rows[at]];
-    else if (width == 4) for (int at = 0; at < COUNT; at++) numbers[at] = ((const float*)values)[rows[at]];
-    else for (int at = 0; at < COUNT; at++) numbers[at] = ((const double*)values)[rows[at]];
+    if (width == 0)
+      for (int at = 0; at < COUNT; at++) numbers[at] = 1.0;
+    else if (width == 1)
+      for (int at = 0; at < COUNT; at++) numbers[at] = ((const u8*)values)[rows[at]];
+    else if (width == 4)
+      for (int at = 0; at < COUNT; at++) numbers[at] = ((const float*)values)[rows[at]];
+    else
+      for (int at = 0; at < COUNT; at++) numbers[at] = ((const double*)values)[rows[at]];
   }
 };
 

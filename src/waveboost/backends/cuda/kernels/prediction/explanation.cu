@@ -5,9 +5,7 @@ constexpr int POINTS = 4, STEP_SHIFT = 2;
 enum Step { ENTER, TURN, LEAVE, LOWEST_SPLIT };
 enum Way { OFF_PATH, WENT_LEFT, WENT_RIGHT };
 
-struct __align__(16) Points {
-  double at[POINTS];
-};
+struct __align__(16) Points { double at[POINTS]; };
 
 struct __align__(16) ShapNode {
   double threshold, left_share, left_value, right_value;
@@ -38,11 +36,11 @@ struct Stack {
 
 // One thread takes one row through one pass. All rows take the same steps, so a warp never diverges.
 // `totals` is [output][column][row].
-KERNEL __launch_bounds__(256, 3) explain_rows(
-    int pass_count, const Pass* __restrict__ passes, const u32* __restrict__ steps,
-    const ShapNode* __restrict__ nodes, const Points* __restrict__ unknowns, const u32* __restrict__ category_sets,
-    const double* __restrict__ values, int columns, int count, int depth, double* stack_numbers, u8* stack_ways,
-    i64* totals) {
+KERNEL __launch_bounds__(256, 3)
+    explain_rows(int pass_count, const Pass* __restrict__ passes, const u32* __restrict__ steps,
+                 const ShapNode* __restrict__ nodes, const Points* __restrict__ unknowns,
+                 const u32* __restrict__ category_sets, const double* __restrict__ values, int columns,
+                 int count, int depth, double* stack_numbers, u8* stack_ways, i64* totals) {
   i64 first_level = grid_thread() / 32 * depth;
   Stack stack{stack_numbers + first_level * 2 * POINTS * 32 + lane_index(),
               stack_ways + first_level * 32 + lane_index()};
@@ -72,7 +70,8 @@ KERNEL __launch_bounds__(256, 3) explain_rows(
       double taken = way == OFF_PATH ? node.left_share : way == WENT_LEFT, gap = node.left_share - taken;
       Points left_probability;
 #pragma unroll
-      for (int point = 0; point < POINTS; point++) left_probability.at[point] = taken + unknown.at[point] * gap;
+      for (int point = 0; point < POINTS; point++)
+        left_probability.at[point] = taken + unknown.at[point] * gap;
 
       if (kind == ENTER) {
         stack.way(node.depth) = way;
@@ -122,6 +121,7 @@ KERNEL write_contributions(const i64* totals, int outputs, int columns, int coun
     int column = cell % (columns + 1);
     i64 line = cell / (columns + 1), row = line / outputs, output = line % outputs;
     if (column == columns) contributions[line * width + width - 1] = means[output];
-    else contributions[line * width + places[column]] = totals[(output * columns + column) * count + row] * unit;
+    else
+      contributions[line * width + places[column]] = totals[(output * columns + column) * count + row] * unit;
   }
 }

@@ -92,13 +92,14 @@ INLINE void add_binned_leaves(const uint4* tree, u32 rows, double (&sums)[ROWS_A
 }
 
 // `bins` is [columns][rows], with the rows padded to whole words.
-KERNEL __launch_bounds__(1024, 1) predict_binned(Forest forest, const u32* bins, i64 row_count, double divisor,
-                                                 double* scores) {
+KERNEL __launch_bounds__(1024, 1)
+    predict_binned(Forest forest, const u32* bins, i64 row_count, double divisor, double* scores) {
   const i64 words = (row_count + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE, first_row = grid_thread() * ROWS_AT_ONCE;
   const u32 rows = warp_index() * forest.columns * COLUMN_BYTES + lane_index() * ROWS_AT_ONCE;
 #pragma unroll 8
   for (int column = 0; column < forest.columns; column++)
-    *(u32*)(shared_memory() + rows + column * COLUMN_BYTES) = __ldg(bins + column * words + min(grid_thread(), words - 1));
+    *(u32*)(shared_memory() + rows + column * COLUMN_BYTES) =
+        __ldg(bins + column * words + min(grid_thread(), words - 1));
   for (int output = 0; output < forest.outputs; output++) {
     double sums[ROWS_AT_ONCE] = {};
     in_batches(forest, ROWS_AT_ONCE * forest.columns, output, [&](int first, int end, auto locate) {
@@ -106,7 +107,8 @@ KERNEL __launch_bounds__(1024, 1) predict_binned(Forest forest, const u32* bins,
     });
 #pragma unroll
     for (int row = 0; row < ROWS_AT_ONCE; row++)
-      if (first_row + row < row_count) scores[(first_row + row) * forest.outputs + output] = sums[row] / divisor;
+      if (first_row + row < row_count)
+        scores[(first_row + row) * forest.outputs + output] = sums[row] / divisor;
   }
 }
 
@@ -126,7 +128,8 @@ INLINE const double* stage_rows(const Forest& forest, const Rows& rows) {
     int feature = __ldg(forest.features + column);
     double values[4];
 #pragma unroll
-    for (int tile = 0; tile < 4; tile++) values[tile] = rows.value(min(first_row + 8 * tile, rows.count - 1), feature);
+    for (int tile = 0; tile < 4; tile++)
+      values[tile] = rows.value(min(first_row + 8 * tile, rows.count - 1), feature);
 #pragma unroll
     for (int tile = 0; tile < 4; tile++) staged[column * 32 + tile_row + 8 * tile] = values[tile];
   }
@@ -188,8 +191,8 @@ INLINE void predict_raw(const Forest& forest, Read read, int thread_bytes, i64 r
 }
 
 // This kernel and the next fill `scores`, or `leaves` if that is null.
-KERNEL __launch_bounds__(1024, 1) predict_staged(Forest forest, Rows rows, double divisor, double* scores,
-                                                 int* leaves) {
+KERNEL __launch_bounds__(1024, 1)
+    predict_staged(Forest forest, Rows rows, double divisor, double* scores, int* leaves) {
   const double* row = stage_rows(forest, rows);
   auto read = [=](u32 column) { return row[column * 32]; };
   predict_raw(forest, read, 8 * forest.columns, rows.count, divisor, scores, leaves);

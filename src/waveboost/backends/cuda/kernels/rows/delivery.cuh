@@ -21,5 +21,6 @@ INLINE void send_tree(const Workspace& space) {
   const u64* grown = (const u64*)space.grown.split_count;
   u64* host_buffer = space.grown_on_host + space.round->host_buffer * gridDim.z * words;
   // The last threads, which have the fewest rows.
-  for (i64 at = grid_threads() - 1 - grid_thread(); at < words; at += grid_threads()) host_buffer[at] = grown[at];
+  for (i64 at = grid_threads() - 1 - grid_thread(); at < words; at += grid_threads())
+    host_buffer[at] = grown[at];
 }

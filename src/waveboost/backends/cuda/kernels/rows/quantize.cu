@@ -51,7 +51,8 @@ INLINE Spread spread_of(const i64* exponent_counts) {
 KERNEL start_root(Workspace space) {
   await_inputs();
   space = of_this_tree(space);
-  Spread gradients = spread_of(space.exponent_counts), hessians = spread_of(space.exponent_counts + EXPONENTS);
+  Spread gradients = spread_of(space.exponent_counts),
+         hessians = spread_of(space.exponent_counts + EXPONENTS);
   for (int at = threadIdx.x; at < 2 * EXPONENTS; at += 32) space.exponent_counts[at] = 0;
   if (threadIdx.x) return;
 

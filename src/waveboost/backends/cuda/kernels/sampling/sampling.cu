@@ -3,7 +3,8 @@
 #include "losses/targets.cuh"
 
 // Absent labels read as 1, so `positive` then serves every row.
-KERNEL draw_rows(u64 key, i64 first_row, Numbers labels, i64 count, double negative, double positive, u8* bag) {
+KERNEL draw_rows(u64 key, i64 first_row, Numbers labels, i64 count, double negative, double positive,
+                 u8* bag) {
   for (i64 row = grid_thread(); row < count; row += grid_threads())
     bag[row] = uniform(key, first_row + row) < (labels[row] > 0.0 ? positive : negative);
 }
@@ -28,8 +29,8 @@ KERNEL write_importances(const float2* pairs, int trees, i64 count, i64 first_ro
   }
 }
 
-KERNEL draw_one_side(u64 key, i64 first_row, const u64* keys, const u64* threshold, double fraction, float factor,
-                     int trees, i64 count, float2* pairs, u8* bag) {
+KERNEL draw_one_side(u64 key, i64 first_row, const u64* keys, const u64* threshold, double fraction,
+                     float factor, int trees, i64 count, float2* pairs, u8* bag) {
   u64 least_kept = *threshold;
   for (i64 row = grid_thread(); row < count; row += grid_threads()) {
     bool kept = keys[row] >= least_kept, drawn = !kept && uniform(key, first_row + row) < fraction;

@@ -61,7 +61,8 @@ INLINE i64 goal_of(i64 total, double alpha, i64 offset) {
 }
 
 // A block for each group, with a thread for each digit and at least a warp.
-KERNEL choose_digits(i64* counts, int digits, int shift, int is_first, double alpha, i64 offset, Search* search) {
+KERNEL choose_digits(i64* counts, int digits, int shift, int is_first, double alpha, i64 offset,
+                     Search* search) {
   __shared__ i64 scratch[32];
   Search before = search[blockIdx.x];
   i64 weight = threadIdx.x < digits ? counts[blockIdx.x * digits + threadIdx.x] : 0, total;

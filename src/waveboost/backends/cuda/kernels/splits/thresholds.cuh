@@ -68,7 +68,7 @@ struct Scanner {
   typedef Sums<Integer> Side;
   const Rules& rules;
   const Parent& parent;
-  const Merit& gain_proxy;
+  const GainProxy& gain_proxy;
   Stage& stage;
 
   INLINE Side right_of(Side left) const { return narrowed<Integer>(parent.sums) - left; }
@@ -94,7 +94,7 @@ struct Scanner {
       rough[k] = is_allowed(left) & ((tried & 1u << k) != 0) ? if_allowed : -1.0f;
       top = fmaxf(top, rough[k]);
     }
-    const float bar = Merit::bar(__int_as_float(warp_max(__float_as_int(top))));
+    const float bar = GainProxy::bar(__int_as_float(warp_max(__float_as_int(top))));
     u32 below = ~0u;
 #pragma unroll
     for (int k = RUN - 1; k >= 0; k--)
@@ -218,7 +218,7 @@ INLINE void search_node(const Workspace& space, int id, int child, int begin, in
                  feature.monotone};
   const bool inherited = exhausted.inherited(position);
   const Parent parent = parent_of(rules, space.state->scale, node, rows_of_child(space, node, child));
-  const Merit gain_proxy(rules, parent);
+  const GainProxy gain_proxy(rules, parent);
   if (node.source == NO_HISTOGRAM || !can_split(rules, parent)) return;
   if (rules.extra_trees) own.only = random_choice(rules, node, position, feature.last_bin);
 

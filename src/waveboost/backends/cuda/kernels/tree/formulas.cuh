@@ -110,11 +110,11 @@ INLINE float rough_inverse(float value) {
 
 // Under plain rules, with a = H_L + l2 and b = H_R + l2, the gain is (G_L b - G_R a)^2 / (a b (a + b)) less a
 // constant. Unlike the textbook form it subtracts no near-equal scores, so float32 will do.
-struct Merit {
+struct GainProxy {
   double inverse_total;  // 1 / (a + b)
   float per_hessian, regularizer;
 
-  INLINE Merit(const Rules& rules, const Parent& parent) {
+  INLINE GainProxy(const Rules& rules, const Parent& parent) {
     inverse_total = 1 / (parent.sums.hessian * parent.hessian_unit + 2 * rules.l2);
     per_hessian = parent.hessian_unit * inverse_total;
     regularizer = rules.l2 * inverse_total;

@@ -157,7 +157,8 @@ INLINE int start_wave(const Workspace& space, int nodes, Wave wave) {
       expansion.route.x |= LISTS_BOTH;
     const int lists = __popc(expansion.route.x & LISTS_BOTH);
     const Taken before = {
-        earlier + block_sum_below(wanted ? Taken::by_job(lists, expansion.own_rows).word : 0, scratch, total)};
+        earlier +
+        block_sum_below(wanted ? Taken::by_job(lists, expansion.own_rows).word : 0, scratch, total)};
     wanted &= before.jobs() < wave.jobs;
     if (id < nodes) space.job_of_node[id] = wanted ? before.jobs() : NO_JOB;
     if (wanted) start_job(space, id, expansion, nodes, before);
@@ -169,8 +170,7 @@ INLINE int start_wave(const Workspace& space, int nodes, Wave wave) {
 
 // Writing to the host takes a while, so only a plan that it may wait for does it.
 INLINE void report(const Workspace& space, const State& state) {
-  *space.status = {state.finished, state.waves, state.lists,
-                     state.children, state.nodes, state.scale.finite};
+  *space.status = {state.finished, state.waves, state.lists, state.children, state.nodes, state.scale.finite};
 }
 
 KERNEL __launch_bounds__(MAX_JOBS, 1) plan_wave(Workspace space, double deferral, int reports) {

@@ -212,7 +212,7 @@ struct Workspace {
   i64 tree_bytes;
   State* state;
   Node* nodes;
-  Links* links;         // by node
+  Links* links;           // by node
   Expansion* expansions;  // by node
   u64* keys;  // by node: (gain, position), or 0 if it cannot split; until it is searched, its parent's floor
   u64* floors;   // by node: the least key on its path
