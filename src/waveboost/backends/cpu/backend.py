@@ -73,7 +73,7 @@ class CpuBackend(Backend):
 
     def parts(self, work: int, grain: int = 100_000) -> int:
         """How many threads `work` steps deserve, when waking one costs as much as `grain` steps."""
-        return max(1, min(self.threads, work // grain))
+        return min(self.threads, work // grain) or 1
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         return np.empty(shape, dtype)

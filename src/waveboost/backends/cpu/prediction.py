@@ -4,6 +4,8 @@ A block passes through one tree level by level. Its rows do not depend on each o
 so the processor overlaps them; those that reach a leaf drop out of the list.
 """
 
+from typing import Any
+
 import numpy as np
 
 from waveboost.backends.cpu.backend import CpuBackend, CpuOperations
@@ -46,7 +48,7 @@ class CpuForestEvaluator(ForestEvaluator):
         leaves: np.ndarray,
     ) -> None:
         parts = min(self._backend.parts(chunk.count * self._row_work), chunk.count)
-        rows = rows_of(chunk), chunk.count, min(self._block_rows, chunk.count)
+        rows = tuple(rows_of(chunk)), chunk.count, min(self._block_rows, chunk.count)
         self._backend.run(_predict, parts, *rows, *self._arrays, divisor, scores, leaves)
 
 
@@ -54,7 +56,7 @@ class CpuForestEvaluator(ForestEvaluator):
 def _predict(
     part: int,
     parts: int,
-    rows: RawRows,
+    row_fields: tuple[Any, ...],
     row_count: int,
     block_rows: int,
     nodes: np.ndarray,
@@ -66,6 +68,7 @@ def _predict(
     scores: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
+    rows = RawRows(*row_fields)  # Numba takes a plain tuple from Python faster, which one row notices.
     rounds, outputs = roots.shape
     block = np.zeros((len(features), block_rows))
     sums = np.zeros((block_rows, outputs))

@@ -146,12 +146,14 @@ class ParallelKernel(Generic[Arguments]):
 
     def run(self, control: np.ndarray, parts: int, arguments: tuple[object, ...]) -> None:
         address, expected = self._latest
-        if (digest := self._launch(control, parts, address, expected, arguments)) != expected:
+        # Numba takes a microsecond to recognise a named tuple. A plain one has the same layout in memory.
+        plain = tuple([one[:] if isinstance(one, tuple) else one for one in arguments])
+        if (digest := self._launch(control, parts, address, expected, plain)) != expected:
             if digest not in self._callbacks:
                 types = map(numba.typeof, (0, parts, control, *arguments))
                 self._callbacks.setdefault(digest, compile_callback(self._function, types, self._can_cache))
             self._latest = latest = cast(int, self._callbacks[digest].address), digest
-            self._launch(control, parts, *latest, arguments)
+            self._launch(control, parts, *latest, plain)
 
 
 def _yield_address() -> int:

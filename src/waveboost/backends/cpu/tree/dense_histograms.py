@@ -49,6 +49,8 @@ class DenseHistograms:
 
     def select(self, layout: FeatureLayout) -> None:
         self._groups = self._packer.pack(layout)
+        packed = len(self._groups.packed)
+        self._work_a_row = max(1, packed + (len(self._groups.first_lanes) - 1 - packed) // 8)
         self._queues = np.empty((self._most_cuts, len(self._groups.first_features), 2), np.int64)
 
     def build(
@@ -61,27 +63,21 @@ class DenseHistograms:
         rows: PartitionedRows,
         histograms: Histograms,
     ) -> None:
-        _cut_into_pieces(nodes, built, self._rows_of_a_piece(row_count, parts), self._pieces, self._queues)
+        _cut_into_pieces(nodes, built, row_count * self._work_a_row, parts, self._pieces, self._queues)
         buffers = self._tiles, self._pieces, self._queues
         self._pool.run(_build_dense, parts, self._groups, *buffers, nodes, wide, rows, histograms)
-
-    def _rows_of_a_piece(self, rows: int, parts: int) -> int:
-        """As many as keeps every thread busy, but no more than a narrow tile can sum."""
-        packed = len(self._groups.packed)
-        shorts = len(self._groups.first_lanes) - 1 - packed
-        even_share = rows * max(1, packed + shorts // 8) // (_TASKS * (parts - 1) + 1) + 1
-        return min(max(even_share, _LEAST_PIECE_ROWS), MAX_INT_ROWS)
 
 
 @kernel
 def _cut_into_pieces(
-    nodes: np.ndarray, built: np.ndarray, most: int, pieces: np.ndarray, queues: np.ndarray
+    nodes: np.ndarray, built: np.ndarray, work: int, parts: int, pieces: np.ndarray, queues: np.ndarray
 ) -> None:
-    """Cut the built nodes' rows into pieces of at most `most` rows.
+    """Cut the built nodes' rows into pieces that keep every thread busy, and that a narrow tile can sum.
 
     The first row of `pieces` holds their number. The others hold a node, a range of its order, and its row of
     `queues`, or -1 for a node of one piece.
     """
+    most = min(max(work // (_TASKS * (parts - 1) + 1) + 1, _LEAST_PIECE_ROWS), MAX_INT_ROWS)
     count = queue = 0
     for number in built:
         edge, rows = nodes[number].list_edge, nodes[number].own_rows

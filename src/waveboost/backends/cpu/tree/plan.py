@@ -9,7 +9,16 @@ from waveboost.backends.cpu.math.hashing import hash64
 from waveboost.backends.cpu.runtime.compiler import helper, kernel
 from waveboost.backends.cpu.tree.formulas import clipped, leaf_value, parent_of, side_value
 from waveboost.backends.cpu.tree.histogram_pool import assign_slot, assign_slots, has_histogram, mark_waiting
-from waveboost.backends.cpu.tree.records import BestSplits, Feature, Node, Rules, Scale, SlotTable, WaveLists
+from waveboost.backends.cpu.tree.records import (
+    BestSplits,
+    Feature,
+    Node,
+    PlanArrays,
+    Rules,
+    Scale,
+    SlotTable,
+    WaveLists,
+)
 from waveboost.backends.interface.records import BUILT, NO_HISTOGRAM, SUBTRACTED
 
 _DEFERRAL = 0.9
@@ -201,14 +210,13 @@ def plan_wave(
     first_child: int,
     known: int,
     cutoff: float,
-    best_splits: BestSplits,
-    lists: WaveLists,
-    slots: SlotTable,
+    arrays: PlanArrays,
 ) -> tuple[int, int, int, int, float]:
     """Expand some of the first `known` nodes. `cutoff` is the gain at which the last tree ran out of leaves.
 
     Returns how many pops, jobs and built nodes `lists` hold, the jobs' rows, and the cutoff from now on.
     """
+    best_splits, lists, slots = BestSplits(*arrays[0]), WaveLists(*arrays[1]), SlotTable(*arrays[2])
     (pops, heap, jobs, built), keys, rules, scale = lists, best_splits.keys, all_rules[0], scales[0]
     _adopt_children(nodes[:known], first_child, best_splits)
     pop_count, limited = _replay(nodes, keys[0], pops, heap)

@@ -98,3 +98,7 @@ class WaveLists(NamedTuple):
     """The nodes that the next wave splits."""
     built: np.ndarray
     """Their children whose histograms are built from rows."""
+
+
+PlanArrays: TypeAlias = tuple[tuple[np.ndarray, ...], ...]
+"""`BestSplits`, `WaveLists` and `SlotTable` as plain tuples, which Numba takes from Python faster."""

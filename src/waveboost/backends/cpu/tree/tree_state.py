@@ -40,6 +40,7 @@ class TreeState:
         self._cutoff = 0.0
         self._allocate_nodes()
         self._allocate_search()
+        self._plan_arrays = tuple(self.best_splits), tuple(self._lists), tuple(self._slot_table)
 
     def _allocate_nodes(self) -> None:
         spec = self._spec
@@ -103,7 +104,7 @@ class TreeState:
             return
         spec, known, lists = self._spec, len(self.nodes), self._lists
         tree = spec.rules, self.scale, spec.features, self._all_nodes, self.first_child, known, self._cutoff
-        counts = plan.plan_wave(*tree, self.best_splits, lists, self._slot_table)
+        counts = plan.plan_wave(*tree, self._plan_arrays)
         self._pop_count, jobs, built, self.job_rows, self._cutoff = counts
         self.nodes, self.first_child = self._all_nodes[: known + 2 * jobs], known
         self.jobs, self.built, self.is_finished = lists.jobs[:jobs], lists.built[:built], jobs == 0
