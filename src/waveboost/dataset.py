@@ -10,7 +10,7 @@ import numpy as np
 from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.data import saved
-from waveboost.data.binner import Binner
+from waveboost.data.binner import Binner, explicit_list
 from waveboost.data.contents import Contents
 from waveboost.data.fields import Fields, checked_field_name
 from waveboost.data.interface import MemoryEstimate
@@ -124,10 +124,8 @@ class Dataset:
         return self._binning().layout
 
     def _binner(self) -> Binner:
-        names = _explicit(self.feature_name, "feature_name")
-        categorical = _explicit(self.categorical_feature, "categorical_feature")
         reference = None if self.reference is None else self.reference._binner()
-        return Binner(self._contents, self.params, names, categorical, reference)
+        return Binner(self._contents, self.params, self.feature_name, self.categorical_feature, reference)
 
     def _root(self) -> "Dataset":
         return self if self.reference is None else self.reference._root()
@@ -260,14 +258,14 @@ class Dataset:
         return list(contents.binning.schema.names)
 
     def set_feature_name(self, feature_name: Names) -> Self:
-        if (names := _explicit(feature_name, "feature_name")) is not None:
+        if (names := explicit_list(feature_name, "feature_name")) is not None:
             self._root()._contents.rename(names)
             self.feature_name = self._root().feature_name = names
         return self
 
     def set_categorical_feature(self, categorical_feature: Features) -> Self:
         """Say which features are categories. The next fit bins again if that changes any, or refuses."""
-        if (features := _explicit(categorical_feature, "categorical_feature")) is not None:
+        if (features := explicit_list(categorical_feature, "categorical_feature")) is not None:
             self.categorical_feature = self._root().categorical_feature = features
         return self
 
@@ -336,15 +334,6 @@ class Dataset:
         return self
 
 
-def _explicit(items: Any, name: str) -> list[Any] | None:
-    """The user's list, or None for `auto`."""
-    if items is None or (isinstance(items, str) and items in ("auto", "")):
-        return None
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        raise InputError(f"{name} must be a list or 'auto', not {items!r}.")
-    return list(items)
-
-
 def _listed(items: Any, name: str) -> Any:
-    listed = _explicit(items, name)
+    listed = explicit_list(items, name)
     return "auto" if listed is None else listed

@@ -114,10 +114,10 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
 
     def _metric_name(self, name: str, params: dict[str, Any]) -> str:
         """Either kind's name serves for log loss and error, whatever the number of classes."""
-        measure = name.removeprefix("binary_").removeprefix("multi_")
-        if measure not in ("logloss", "error"):
+        kind = name.removeprefix("binary_").removeprefix("multi_")
+        if kind not in ("logloss", "error"):
             return name
-        return f"multi_{measure}" if str(params.get("num_class", 1)) != "1" else f"binary_{measure}"
+        return f"multi_{kind}" if str(params.get("num_class", 1)) != "1" else f"binary_{kind}"
 
     def predict(
         self,

@@ -88,7 +88,8 @@ RANDOM = {
     "feature_fraction_bynode": {"feature_fraction_bynode": 0.4},
     "extra_trees": {"extra_trees": True},
 }
-FEATURES = FIXED | RANDOM
+NOT_IN_LIGHTGBM = {}
+FEATURES = FIXED | RANDOM | NOT_IN_LIGHTGBM
 every_feature = pytest.mark.parametrize("name", FEATURES)
 
 
@@ -147,7 +148,7 @@ def test_every_objective_and_mode_has_a_case():
     assert {config.boosting for config in configs} == {"gbdt", "dart", "rf"}
 
 
-@every_feature
+@pytest.mark.parametrize("name", FIXED | RANDOM)
 def test_the_test_score_is_lightgbms(name):
     """Both ways, since a constraint that was ignored would score better.
 

@@ -34,7 +34,8 @@ OBJECTIVES = [
     {"objective": "lambdarank", "lambdarank_norm": False, "sigmoid": 2.0, "label_gain": [0, 1, 2, 5, 20]},
     {"objective": "lambdarank", "lambdarank_truncation_level": 70},
 ]
-RANDOM_OBJECTIVE = {"objective": "rank_xendcg"}
+# Those that LightGBM lacks, or whose gradients it draws differently.
+WITHOUT_ORACLE = [{"objective": "rank_xendcg"}]
 weighted_or_not = pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
 
 
@@ -105,7 +106,7 @@ def test_start_scores_text_and_predictions_are_lightgbms(params, weighted):
 
 
 @weighted_or_not
-@pytest.mark.parametrize("params", [*OBJECTIVES, RANDOM_OBJECTIVE], ids=case_name)
+@pytest.mark.parametrize("params", OBJECTIVES + WITHOUT_ORACLE, ids=case_name)
 def test_devices_and_ranks_give_the_same_bits(params, weighted, device):
     case = make_case(params, weighted)
     case.scores[:, 10:18] *= [0, -0.0, 1e-200, 20, -20, 100, -1e3, 1e6]
@@ -124,7 +125,7 @@ def large_case(params):
     return make_case(params, True, rows=230_001, query_sizes=[*sizes, 9000, 0])
 
 
-LARGE = [OBJECTIVES[index] for index in (0, 5, 9, 11, 13, 17)] + [RANDOM_OBJECTIVE]
+LARGE = [OBJECTIVES[index] for index in (0, 5, 9, 11, 13, 17)] + WITHOUT_ORACLE
 
 
 @pytest.mark.parametrize("params", LARGE, ids=case_name)
@@ -147,7 +148,7 @@ def test_queries_of_any_size(objective, cuda):
 
 
 def test_xendcg_pulls_towards_the_gains_with_new_draws_each_round():
-    case = make_case(RANDOM_OBJECTIVE, query_sizes=[50])
+    case = make_case({"objective": "rank_xendcg"}, query_sizes=[50])
     first, again, second = (fit(case, round_number=number)[1][0] for number in (0, 0, 1))
     assert_same_bits(first, again)
     assert (first[:, 0] != second[:, 0]).all()

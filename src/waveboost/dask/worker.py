@@ -88,12 +88,12 @@ def run_rank(job: Job, rank: int, sets: list[Rows], saved: SavedRun | None) -> R
         _watch(worker, worker.get_current_task(), job, transport), loop
     )
     ambient = cluster.Cluster(HostCollective(transport, job.timeout), worker.state.nthreads)
-    keeper = _WorkerCheckpoint(saved)
+    checkpoint = _WorkerCheckpoint(saved)
     try:
         with cluster.joined(ambient), cluster.abort_on_error():
             ambient.host.share("the entry to the cluster", None)
             fit, callbacks = cloudpickle.loads(job.fit_and_callbacks)
-            result = fit(sets, [*callbacks, _listener(ambient.host), keeper])
+            result = fit(sets, [*callbacks, _listener(ambient.host), checkpoint])
             states = tuple(callback.get_state() for callback in callbacks if hasattr(callback, "get_state"))
             return Report(result, states) if rank == 0 else Report()
     except BaseException as error:
@@ -101,7 +101,7 @@ def run_rank(job: Job, rank: int, sets: list[Rows], saved: SavedRun | None) -> R
             failure=ambient.host.failure,
             error_type=type(error) if type(error) in (InputError, DeviceError) else ClusterError,
             traceback=None if isinstance(error, ClusterError) else traceback.format_exc(),
-            saved=keeper.saved,
+            saved=checkpoint.saved,
         )
     finally:
         watching.cancel()
@@ -134,18 +134,18 @@ async def _watch(worker: Worker, task: Any, job: Job, transport: MeshTransport) 
         )
         undialled = set(range(transport.rank))
         while worker.status not in (Status.closing, Status.closed):
-            board = await worker.scheduler.get_metadata(keys=[job.name], default={})
+            metadata = await worker.scheduler.get_metadata(keys=[job.name], default={})
             if (
-                STOP in board
+                STOP in metadata
                 or task not in worker.state.tasks
                 or worker.state.tasks[task].state == "cancelled"
             ):
                 transport.interrupt(
-                    Failure(FailureKind.ERROR, board.get(STOP, "The client cancelled the fit."))
+                    Failure(FailureKind.ERROR, metadata.get(STOP, "The client cancelled the fit."))
                 )
                 return
-            for peer in [peer for peer in undialled if str(peer) in board]:
-                transport.dial(peer, *board[str(peer)])
+            for peer in [peer for peer in undialled if str(peer) in metadata]:
+                transport.dial(peer, *metadata[str(peer)])
                 undialled.remove(peer)
             await asyncio.sleep(_JOINING_SECONDS if undialled else _WATCHING_SECONDS)
         cause = "its worker is closing"

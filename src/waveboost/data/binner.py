@@ -1,7 +1,7 @@
 """Binning a Dataset as its own settings, its reference and a fit's parameters say."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,11 +29,19 @@ class Binner:
 
     contents: Contents
     params: Mapping[str, Any]
-    names: list[Any] | None
-    """The user's `feature_name`, or None for `auto`."""
-    categorical: list[Any] | None
-    """Likewise `categorical_feature`."""
+    feature_name: Any
+    categorical_feature: Any
     reference: "Binner | None"
+
+    @property
+    def names(self) -> list[Any] | None:
+        """`feature_name`, or None for `auto`."""
+        return explicit_list(self.feature_name, "feature_name")
+
+    @property
+    def categorical(self) -> list[Any] | None:
+        """`categorical_feature`, or None for `auto`."""
+        return explicit_list(self.categorical_feature, "categorical_feature")
 
     @property
     def root(self) -> "Binner":
@@ -158,3 +166,12 @@ def _check_row_count(count: int) -> None:
         raise InputError(
             f"One device would hold {count:,} rows; the limit is {MAX_RANK_ROWS:,}. Use more ranks."
         )
+
+
+def explicit_list(items: Any, name: str) -> list[Any] | None:
+    """The user's list, or None for `auto`."""
+    if items is None or (isinstance(items, str) and items in ("auto", "")):
+        return None
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise InputError(f"{name} must be a list or 'auto', not {items!r}.")
+    return list(items)

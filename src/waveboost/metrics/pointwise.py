@@ -50,9 +50,9 @@ class MeanLoss(Metric):
             targets.require_weights(domains.POSITIVE, f"metric={name!r}")
             self._divisor = targets.total_rows  # Weights are exposures, which the term takes in.
             output = LinkFunction(Link.SOFTPLUS) if config.objective == "custom" else output
-        measure = RowLoss.L2 if name in ("rmse", "r2") else RowLoss[name.upper()]
+        loss = RowLoss.L2 if name in ("rmse", "r2") else RowLoss[name.upper()]
         operations = targets.backend.metrics
-        self._add_up = operations.loss_sum(targets.stored, measure, _option(name, config), output)
+        self._add_up = operations.loss_sum(targets.stored, loss, _option(name, config), output)
 
     def _mean(self, scores: Array) -> float:
         return round_sums(self._add_up(scores)[np.newaxis], self._targets.collective)[0] / self._divisor

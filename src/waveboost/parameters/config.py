@@ -204,7 +204,7 @@ class Dropout:
 
     drop_rate: float = row(0.1, PROBABILITY, "Share of earlier rounds to drop.", "rate_drop")
     max_drop: int = row(50, Whole(), "Most rounds dropped at once; no limit if not positive.")
-    skip_drop: float = row(0.5, PROBABILITY, "Chance that a round drops nothing.")
+    skip_drop: float = row(0.5, PROBABILITY, "Probability that a round drops nothing.")
     uniform_drop: bool = row(False, FLAG, "Drop every round with the same probability, whatever its weight.")
     xgboost_dart_mode: bool = row(False, FLAG, "Rescale trees by XGBoost's rule.")
     drop_seed: int = row(4, SEED, "Seed of the drops.")

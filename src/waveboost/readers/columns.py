@@ -119,17 +119,17 @@ def read_parquet(path: Path) -> FileColumns:
 
 
 def read_delimited(path: Path, header: bool, known_names: Collection[str]) -> FileColumns:
-    sheet = locate_table(path, header, known_names)
-    columns, has_gaps = sheet.read()
+    table = locate_table(path, header, known_names)
+    columns, has_gaps = table.read()
     # A spreadsheet pads rows out to the last cell that was ever touched.
     padding = [
         not top and not pc.any(pc.not_equal(column, "")).as_py()
-        for top, column in zip(sheet.first.cells, columns, strict=True)
+        for top, column in zip(table.first.cells, columns, strict=True)
     ]
-    kept = [position for position, empty in enumerate(padding) if not (empty and sheet.has_header)]
-    names = [sheet.first.cells[position] for position in kept] if sheet.has_header else None
+    kept = [position for position, empty in enumerate(padding) if not (empty and table.has_header)]
+    names = [table.first.cells[position] for position in kept] if table.has_header else None
     columns = [columns[position] for position in kept]
-    found = FileColumns(path, names, columns, sheet.place, sheet.separator, has_gaps)
+    found = FileColumns(path, names, columns, table.place, table.separator, has_gaps)
     _refuse_total_row(found)
     return found
 

@@ -54,7 +54,7 @@ def warning(message: str) -> None:
 
 
 def result(message: str) -> None:
-    """LinkFunction that the user asked for by name, such as a callback's. It is shown at any verbosity."""
+    """Output that the user asked for by name, such as a callback's. It is shown at any verbosity."""
     _write(_output.info, message)
 
 

@@ -14,7 +14,7 @@ from waveboost.structs.arrays import Array
 from waveboost.structs.losses import Options
 
 USUAL_FORMULAS = ("l2", "binary")
-_LOSS = np.dtype([("losses/targets", TARGETS), ("options", np.float64, 4)])
+_LOSS = np.dtype([("targets", TARGETS), ("options", np.float64, 4)])
 _ROWS_A_THREAD = 4
 
 

@@ -171,11 +171,11 @@ class CudaTreeBuilder(TreeBuilder):
 
         self._backend.repeat(body)
 
-    def _measure_grid(self) -> tuple[int, int]:
+    def _quantize_grid(self) -> tuple[int, int]:
         return self._space.blocks(max(self._rows.count, self._space.plane_cells // 4), 1024, 4), 1
 
     def count_exponents(self) -> None:
-        self._space.launch("rows/quantize", "measure_gradients", self._measure_grid(), 256)
+        self._space.launch("rows/quantize", "quantize_gradients", self._quantize_grid(), 256)
 
     def build_root(self) -> None:
         self._space.launch("rows/quantize", "start_root", (1, 1), 32)
@@ -317,8 +317,8 @@ class CudaTreeBuilder(TreeBuilder):
         if (loss := self._next_loss) is not None:
             self._space.launch(
                 "rows/look_ahead",
-                f"deliver_and_measure_{loss.formula}",
-                self._measure_grid(),
+                f"deliver_and_quantize_{loss.formula}",
+                self._quantize_grid(),
                 256,
                 loss.argument,
             )

@@ -13,10 +13,10 @@ from waveboost.structs.losses import SUM_WIDTH, LinkFunction, RowLoss
 FILE = "losses/metrics"
 _METRIC = np.dtype(
     [
-        ("losses/targets", TARGETS),
+        ("targets", TARGETS),
         ("option", np.float64),
         ("sigmoid", np.float64),
-        ("measure", np.int32),
+        ("loss", np.int32),
         ("link", np.int32),
     ]
 )

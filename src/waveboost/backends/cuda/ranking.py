@@ -17,7 +17,7 @@ from waveboost.structs.losses import SUM_WIDTH
 
 FILE = "losses/ranking"
 _QUERIES = np.dtype(
-    [("losses/targets", TARGETS), ("count", np.int64)]
+    [("targets", TARGETS), ("count", np.int64)]
     + [(name, np.uint64) for name in ("starts", "order", "gains", "discounts")]
 )
 _WARPS = 2

@@ -120,7 +120,7 @@ def _convert_sides(parent: Parent, scratch: np.ndarray, lowest: int, count: int,
 
 @helper
 def _best_in_vectors(terms: ProxyTerms, scratch: np.ndarray, count: int, upward: bool) -> tuple[float, int]:
-    """The best gain_proxy of the converted sides, and the last or the first place that has it.
+    """The best gain proxy of the converted sides, and the last or the first place that has it.
 
     Anything wider than 32 bits in these loops would halve the lanes of their vectors.
     """

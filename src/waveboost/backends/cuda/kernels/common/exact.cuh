@@ -1,5 +1,5 @@
 // Sums of doubles with no rounding at all, so that their order cannot matter. Twin of cpu/math/exact.py.
-// backends/formulas.py describes the digits.
+// structs/losses.py describes the digits.
 #pragma once
 #include "common/common.cuh"
 

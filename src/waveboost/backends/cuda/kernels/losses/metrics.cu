@@ -26,7 +26,7 @@ enum RowLoss {
 struct Metric {
   Targets targets;
   double option, sigmoid;
-  int measure, link;
+  int loss, link;
 };
 
 // Calls, not copies: a dozen inlined logarithms would double the time to compile.
@@ -39,9 +39,9 @@ INLINE double entropy(double probability, double label) {
            (1.0 - label) * logarithm(at_least(1.0 - probability, 1e-12)));
 }
 
-INLINE double loss_of(int measure, double prediction, double label, double option) {
+INLINE double loss_of(int loss, double prediction, double label, double option) {
   double error = fabs(prediction - label);
-  switch (measure) {
+  switch (loss) {
     case L2:
       return error * error;
     case L1:
@@ -82,9 +82,9 @@ KERNEL sum_losses(Metric metric, const double* scores, i64* total) {
   for (i64 row = grid_thread(); row < metric.targets.count; row += grid_threads()) {
     double score = scores[row], label = metric.targets.labels[row], weight = metric.targets.weights[row];
     double prediction = prediction_of(score, metric.link, metric.sigmoid);
-    sum.add(metric.measure == CROSS_ENTROPY_LAMBDA
+    sum.add(metric.loss == CROSS_ENTROPY_LAMBDA
                 ? entropy(-own_expm1(-weight * prediction), label)
-                : loss_of(metric.measure, prediction, label, metric.option) * weight);
+                : loss_of(metric.loss, prediction, label, metric.option) * weight);
   }
   sum.finish();
 }
@@ -94,7 +94,7 @@ KERNEL sum_class_losses(Metric metric, int classes, const double* scores, i64* t
   i64 rows = metric.targets.count;
   for (i64 row = grid_thread(); row < rows; row += grid_threads()) {
     double own = scores[(int)metric.targets.labels[row] * rows + row], loss;
-    if (metric.measure == MULTI_ERROR) {
+    if (metric.loss == MULTI_ERROR) {
       int as_high = 0;  // Every link keeps the order of the classes, so raw scores decide.
       for (int tree = 0; tree < classes; tree++) as_high += scores[tree * rows + row] >= own;
       loss = as_high > metric.option ? 1.0 : 0.0;

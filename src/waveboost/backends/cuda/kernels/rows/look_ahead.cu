@@ -1,18 +1,18 @@
 // Ending one round and starting the next in the same pass over the rows: the new tree goes into the scores,
-// and the gradients that follow from those are written and measured. Three passes would move half as much
+// and the gradients that follow from those are written and quantized. Three passes would move half as much
 // again.
 #include "rows/delivery.cuh"
 #include "losses/gradients.cuh"
 #include "rows/quantize.cuh"
 
 template <typename Formula>
-INLINE void deliver_and_measure(const Workspace& space, const Targets& targets, Formula formula) {
+INLINE void deliver_and_quantize(const Workspace& space, const Targets& targets, Formula formula) {
   await_inputs();
   send_tree(space);
   const Update update = {1, 0, space.round->shrinkage};
   double* scores = space.round->scores;
   float2* gradients = space.round->gradients;
-  measure(space, [&](const i64(&rows)[ROWS_IN_FLIGHT], float2(&pairs)[ROWS_IN_FLIGHT]) {
+  count_and_quantize(space, [&](const i64(&rows)[ROWS_IN_FLIGHT], float2(&pairs)[ROWS_IN_FLIGHT]) {
     double held[ROWS_IN_FLIGHT], labels[ROWS_IN_FLIGHT], weights[ROWS_IN_FLIGHT];
     int leaves[ROWS_IN_FLIGHT];
 #pragma unroll
@@ -33,10 +33,10 @@ INLINE void deliver_and_measure(const Workspace& space, const Targets& targets, 
   });
 }
 
-KERNEL __launch_bounds__(THREADS, 4) deliver_and_measure_l2(Workspace space, Loss loss) {
-  deliver_and_measure(space, loss.targets, l2_formula());
+KERNEL __launch_bounds__(THREADS, 4) deliver_and_quantize_l2(Workspace space, Loss loss) {
+  deliver_and_quantize(space, loss.targets, l2_formula());
 }
 
-KERNEL __launch_bounds__(THREADS, 4) deliver_and_measure_binary(Workspace space, Loss loss) {
-  deliver_and_measure(space, loss.targets, binary_formula(loss));
+KERNEL __launch_bounds__(THREADS, 4) deliver_and_quantize_binary(Workspace space, Loss loss) {
+  deliver_and_quantize(space, loss.targets, binary_formula(loss));
 }

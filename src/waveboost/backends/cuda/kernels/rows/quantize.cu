@@ -11,10 +11,10 @@ INLINE auto stored_gradients(const Workspace& space) {
   };
 }
 
-KERNEL __launch_bounds__(THREADS) measure_gradients(Workspace space) {
+KERNEL __launch_bounds__(THREADS) quantize_gradients(Workspace space) {
   space = of_this_tree(space);
   await_inputs();
-  measure(space, stored_gradients(space));
+  count_and_quantize(space, stored_gradients(space));
 }
 
 KERNEL __launch_bounds__(THREADS) quantize_again(Workspace space) {

@@ -46,7 +46,7 @@ INLINE void add_to_root(const Workspace& space, Cell sums) {
 }
 
 // fetch(rows, pairs) gets the gradients of a few rows. Past the end, the first of them is repeated.
-template <bool MEASURE, typename Fetch>
+template <bool FIRST_PASS, typename Fetch>
 INLINE void quantize_rows(const Workspace& space, u32* exponent_counts, Fetch fetch) {
   const i64 rows = space.table.rows;
   const u8* in_bag = space.round->in_bag;
@@ -70,8 +70,8 @@ INLINE void quantize_rows(const Workspace& space, u32* exponent_counts, Fetch fe
       i64 row = first + k * THREADS;
       if (k >= count) break;
       sums = sums + quantize_row(space, scale, key, row, kept[k] ? pairs[k] : make_float2(0, 0));
-      if (MEASURE) start_place(space, row, kept[k]);
-      if (MEASURE && kept[k]) {
+      if (FIRST_PASS) start_place(space, row, kept[k]);
+      if (FIRST_PASS && kept[k]) {
         atomicAdd(exponent_counts + exponent_of(pairs[k].x), 1);
         atomicAdd(exponent_counts + EXPONENTS + exponent_of(pairs[k].y), 1);
       }
@@ -83,7 +83,7 @@ INLINE void quantize_rows(const Workspace& space, u32* exponent_counts, Fetch fe
 // Counts the gradients' binary exponents. The scale seldom changes between trees, so the same pass
 // quantizes with the last tree's.
 template <typename Fetch>
-INLINE void measure(const Workspace& space, Fetch fetch) {
+INLINE void count_and_quantize(const Workspace& space, Fetch fetch) {
   __shared__ u32 exponent_counts[2 * EXPONENTS];
   for (int at = threadIdx.x; at < 2 * EXPONENTS; at += THREADS) exponent_counts[at] = 0;
   for (i64 at = grid_thread(); at < 2 * space.plane_cells; at += grid_threads()) space.histograms[at] = 0;
