@@ -90,7 +90,7 @@ def time_case(backend, kind, rows, params):
         create_objective(config, shard, backend, Collective()).write_gradients(scores, gradients, 0)
         step = partial(built.draw, gradients)
     elif kind == "metric":
-        step = lambda _: built[0].measure(scores)  # noqa: E731
+        step = lambda _: (built[0].accumulate(scores), built[0].values())  # noqa: E731
     else:
         leaves = backend.upload(generator.integers(0, config.num_leaves, shape[1], np.int32))
         values = backend.zeros(config.num_leaves, np.float64)

@@ -95,6 +95,9 @@ class Dataset:
     def row_count(self, config: Config) -> int:
         return self._opened(config).count
 
+    def entry_count(self, config: Config) -> int:
+        return self._opened(config).entry_count(self.schema)
+
     def home_gpu(self, config: Config) -> int | None:
         return self._opened(config).gpu
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.api_samples import QUIET, fit, sets, table, trees_text
 
 import waveboost as wb
-from waveboost.ranks.run import RankRun
+from waveboost.ranks.run import Run
 from waveboost.training import session
 from waveboost.utils import log
 
@@ -232,8 +232,8 @@ def test_continuing_refuses_columns_that_changed_their_meaning():
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_finished_or_failed_fit_closes_its_run(fails, monkeypatch):
-    closed, close = [], RankRun.close
-    monkeypatch.setattr(RankRun, "close", lambda run: (closed.append(run), close(run)))
+    closed, close = [], Run.close
+    monkeypatch.setattr(Run, "close", lambda run: (closed.append(run), close(run)))
 
     def callback(env):
         boosters.append(env.model)
@@ -254,9 +254,9 @@ def test_a_fraction_of_rows_without_a_frequency_warns_and_does_nothing(capsys):
 
 def test_a_round_neither_fetches_trees_nor_reads_parameters(monkeypatch):
     def calls(rounds):
-        counted, trees, resolve = [], RankRun.trees, session.resolve
+        counted, trees, resolve = [], Run.trees, session.resolve
         with monkeypatch.context() as patch:
-            patch.setattr(RankRun, "trees", lambda run: counted.append("trees") or trees(run))
+            patch.setattr(Run, "trees", lambda run: counted.append("trees") or trees(run))
             patch.setattr(session, "resolve", lambda params: counted.append("resolve") or resolve(params))
             training, validation = sets()
             wb.train(

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from numpy.testing import assert_array_equal
 from support.thread_ranks import on_ranks, outcomes_on_ranks
 
 from waveboost import ClusterError
+from waveboost.backends.cuda import peers
 from waveboost.collectives import devices
 from waveboost.collectives.host import HostCollective
 from waveboost.collectives.nccl import NcclCollective
+from waveboost.collectives.routes import connect
 from waveboost.collectives.transport import thread_transports
 
 
@@ -50,6 +53,15 @@ def test_reductions_are_exact(device, size, monkeypatch):
 def test_gpus_reduce_through_the_host(cuda):
     results = on_ranks(3, check_reductions, cuda, timeout=30, gpu_collective=devices.DeviceCollective)
     assert results == [[0, 1, 2]] * 3
+
+
+@pytest.mark.parametrize("size", [2, 3, 8])
+def test_gpus_reduce_through_peer_memory(cuda, size, monkeypatch):
+    monkeypatch.setattr(peers, "REDUCTION_WORDS", 9000)
+    results = on_ranks(
+        size, check_reductions, cuda, timeout=30, gpu_collective=partial(connect, setting="peer")
+    )
+    assert results == [list(range(size))] * size
 
 
 def messages(outcomes):
@@ -152,10 +164,16 @@ def nccl(monkeypatch):
 
 
 def over_nccl(nccl, work, size=3, **options):
-    def connect(host, backend):
-        return NcclCollective(host, backend, nccl)
+    def open_nccl(host, backend):
+        collective = NcclCollective(host, backend, nccl)
+        try:
+            collective.open()
+        except BaseException:
+            collective.close()
+            raise
+        return collective
 
-    return outcomes_on_ranks(size, work, "cuda", gpu_collective=connect, **options)
+    return outcomes_on_ranks(size, work, "cuda", gpu_collective=open_nccl, **options)
 
 
 def test_nccl_reductions_are_exact(nccl):

@@ -39,8 +39,10 @@ def measure(case, device="cpu", cuts=None, threads=2):
     def work(config, shard, backend, collective, scores, rows):
         metrics = create_metrics(config, shard, backend, collective)
         for metric in metrics:  # Nothing may be left over from an earlier round.
-            metric.measure(backend.zeros(scores.shape, np.float64))
-        return [measurement for metric in metrics for measurement in metric.measure(scores)]
+            metric.accumulate(backend.zeros(scores.shape, np.float64))
+        for metric in metrics:
+            metric.accumulate(scores)
+        return [value for metric in metrics for value in metric.values()]
 
     first, *others = case.run(work, device, cuts, threads)
     assert all(other == first for other in others)

@@ -15,7 +15,7 @@ from support.rank_cases import PARAMS, ROWS, expected, fit, table
 
 import waveboost as lgb
 from waveboost.backends.cuda.runtime import discovery, driver
-from waveboost.boosting.trainer import Trainer
+from waveboost.boosting.learner import RankLearner
 from waveboost.parameters import resolve
 from waveboost.ranks.placement import places_in_process, split_rows
 
@@ -28,21 +28,12 @@ def on_one_card(device, ranks):
     return {"device_type": device, "gpu_device_id_list": ",".join("0" * ranks)}
 
 
+@pytest.mark.parametrize("learner", ["data", "feature"])
 @pytest.mark.parametrize("ranks", [1, 2, 3, 8])
-def test_ranks_build_the_model_of_one_thread(device, ranks, request):
+def test_ranks_build_the_model_of_one_thread(device, ranks, learner, request):
     is_quick = "emulated" not in request.node.name
     options = {"stops_early": True} if is_quick else {"rounds": 2}
-    assert fit(on_one_card(device, ranks), **options) == expected(**options)
-
-
-def test_distinct_gpus_reduce_through_nccl(monkeypatch, capsys):
-    from support import fake_nccl
-
-    nccl = fake_nccl.install(monkeypatch)
-    monkeypatch.setattr(driver, "find_driver", lambda: None)
-    assert fit({"device_type": "cuda", "n_gpus": 3, "verbosity": 1}, rounds=2) == expected(rounds=2)
-    assert "Training on 3 ranks, which reduce through NCCL: GPU 0; GPU 1; GPU 2." in capsys.readouterr().out
-    assert [communicator.is_aborted for communicator in nccl.communicators] == [True] * 3
+    assert fit(on_one_card(device, ranks) | {"tree_learner": learner}, **options) == expected(**options)
 
 
 def test_more_ranks_than_rows(device):
@@ -54,8 +45,9 @@ def test_more_ranks_than_rows(device):
     assert model(**on_one_card(device, 8)) == model(device_type="cpu")
 
 
+@pytest.mark.parametrize("learner", ["data", "feature"])
 @pytest.mark.parametrize("on_device", [False, True])
-def test_custom_functions_run_once_and_see_all_rows(device, on_device):
+def test_custom_functions_run_once_and_see_all_rows(device, on_device, learner):
     X, y, _ = table()
     calls = []
 
@@ -74,7 +66,7 @@ def test_custom_functions_run_once_and_see_all_rows(device, on_device):
         booster = lgb.train(params, rows, 2, [rows], feval=functions[1])
         return booster.model_to_string(), booster.best_score
 
-    several = train(on_one_card(device, 3))
+    several = train(on_one_card(device, 3) | {"tree_learner": learner})
     assert calls == [(threading.current_thread(), (ROWS, 3))] * 4
     assert several == train({})
 
@@ -93,14 +85,14 @@ def test_rows_are_split_between_queries():
 
 def fail_on_rank(patch, rank, action):
     """Make a rank act at the start of its third round."""
-    update = Trainer.update
+    prepare = RankLearner.prepare
 
-    def faulty(self, *arguments):
-        if threading.current_thread().name == f"waveboost-rank-{rank}" and self.round_count() == 2:
+    def faulty(self, config, number, scores):
+        if self.rank.collective.rank == rank and number == 2:
             action()
-        return update(self, *arguments)
+        return prepare(self, config, number, scores)
 
-    patch.setattr(Trainer, "update", faulty)
+    patch.setattr(RankLearner, "prepare", faulty)
 
 
 def test_a_rank_out_of_memory_ends_the_run(device):

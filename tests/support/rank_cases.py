@@ -227,4 +227,4 @@ def stay_dead(dask_worker):
 
 def record_route(path):
     """A callback that writes down what carries the reductions."""
-    return lambda env: path.write_text(env.model._run.collective.route)
+    return lambda env: path.write_text(env.model._run.route)

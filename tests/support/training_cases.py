@@ -1,6 +1,6 @@
 """Seeded tables and parameters for the tests of growth."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import scipy.sparse
@@ -10,6 +10,7 @@ import waveboost as lgb
 from waveboost.backends import open_backend
 from waveboost.boosting.trainer import Trainer
 from waveboost.collectives.base import Collective
+from waveboost.collectives.group import Rank, SingleRank
 from waveboost.parameters import resolve
 
 
@@ -86,10 +87,11 @@ def random_case(seed, row_counts=(1, 2, 37, 700, 4097), feature_counts=(1, 3, 16
     return {"data": X, "label": label * 1.0, "weight": weight, "categorical_feature": categorical}, params
 
 
-def trainer_for(table, params, backend, collective=None, rows=None):
+def trainer_for(table, params, backend, collective=None, rows=None, by_columns=False):
     config, collective = resolve(params), collective or Collective()
     dataset = table if isinstance(table, lgb.Dataset) else lgb.Dataset(**table)
-    return Trainer(config, dataset.shard(config, backend, collective, rows), backend, collective)
+    shard = replace(dataset.shard(config, backend, collective, rows), is_replicated=by_columns)
+    return Trainer(config, [shard], SingleRank(Rank(backend, collective)))
 
 
 def boost(trainer, rounds):

@@ -1,5 +1,7 @@
 """Fitting one round's trees."""
 
+from functools import partial
+
 import numpy as np
 
 from waveboost.backends import Backend
@@ -9,7 +11,7 @@ from waveboost.boosting.history import History
 from waveboost.boosting.modes import BoostingMode
 from waveboost.boosting.sampling import create_sampler
 from waveboost.boosting.scores import Scores
-from waveboost.collectives.base import Collective
+from waveboost.collectives.group import Rank, RankGroup
 from waveboost.growth.grower import Grower
 from waveboost.growth.spec import make_growth_spec
 from waveboost.objectives import create_objective
@@ -18,31 +20,76 @@ from waveboost.structs.arrays import Array
 from waveboost.structs.rows import Shard
 
 
-class Learner:
-    """The objective, the row sampler and the grower: all that must be built anew when parameters change.
+class RankLearner:
+    """One rank's objective, row sampler and grower.
 
     `fits_last_scores` is the boosting mode's.
     """
 
     def __init__(
+        self, config: Config, shard: Shard, features: np.ndarray, rank: Rank, fits_last_scores: bool
+    ) -> None:
+        backend, over_rows = rank.backend, rank.collective.over(shard)
+        self.rank, self._rows = rank, slice(shard.first_row, shard.first_row + shard.rows.count)
+        self.gradients = backend.empty((config.trees_per_round, shard.rows.count, 2), np.float32)
+        self.objective = create_objective(config, shard, backend, over_rows)
+        self._sampler = create_sampler(config, shard, backend, over_rows)
+        leaf_fitter = self.objective.create_leaf_fitter()
+        spec = make_growth_spec(config, shard, features, backend, rank.collective)
+        next_gradients = self.objective.writer if fits_last_scores and self._sampler.takes_all else None
+        self.grower = Grower(spec, shard.rows, backend, rank.collective, leaf_fitter, next_gradients)
+        self.in_bag: Array | None = None
+
+    def take_gradients(self, gradients: Array, hessians: Array) -> None:
+        """From a custom objective's arrays of this rank's rows, or of every rank's."""
+        backend = self.rank.backend
+        rows = self._rows if gradients.shape[1] > self.gradients.shape[1] else slice(None)
+        backend.scoring.interleave(
+            _local(gradients[:, rows], backend), _local(hessians[:, rows], backend), self.gradients
+        )
+
+    def prepare(self, config: Config, number: int, scores: Array | None) -> None:
+        """Draw a round's features and rows. Without `scores`, its gradients are written already."""
+        self.grower.choose_features(config.feature_fraction_seed, number)
+        if scores is not None:
+            self.objective.write_gradients(scores, self.gradients, number)
+        self.in_bag = self._sampler.draw(self.gradients, number)
+
+
+def _local(values: Array, backend: Backend) -> Array:
+    """A host array as it is, or a GPU's in this back end's memory."""
+    if type(values) is np.ndarray:
+        return values
+    own = backend.empty(values.shape, values.dtype)
+    for target, source in zip(own, values, strict=True):
+        backend.copy(target, source)
+    return own
+
+
+class Learner:
+    """The `RankLearner` of each of a process's ranks: all that must be built anew when parameters change."""
+
+    def __init__(
         self,
         config: Config,
-        shard: Shard,
+        shards: list[Shard],
         features: np.ndarray,
-        backend: Backend,
-        collective: Collective,
+        group: RankGroup,
         fits_last_scores: bool,
     ) -> None:
-        self._backend = backend
-        self._gradients = backend.empty((config.trees_per_round, shard.rows.count, 2), np.float32)
-        self.objective = create_objective(config, shard, backend, collective)
-        self._sampler = create_sampler(config, shard, backend, collective)
-        leaf_fitter = self.objective.create_leaf_fitter()
-        spec = make_growth_spec(config, shard, features, backend, collective)
-        next_gradients = self.objective.writer if fits_last_scores and self._sampler.takes_all else None
-        self.grower = Grower(spec, shard.rows, backend, collective, leaf_fitter, next_gradients)
+        self._group, self._numbers = group, range(len(shards))
+        self._ranks = group.each(
+            lambda at: RankLearner(config, shards[at], features, group.ranks[at], fits_last_scores),
+            self._numbers,
+        )
+        self.grower = self._ranks[0].grower
+        """The one from which the host takes the trees, which are the same on every rank."""
+        self._is_recorded = all(rank.grower.is_recorded for rank in self._ranks)
         self._written_for: tuple[int, int] | None = None
-        """The history's `version` for which the grower has written the gradients ahead."""
+        """The history's `version` for which the growers have written the gradients ahead."""
+
+    def start_scores(self) -> np.ndarray:
+        return self._group.each(lambda rank: rank.objective.start_scores(), self._ranks)[0]
 
     def fit_round(
         self,
@@ -53,23 +100,34 @@ class Learner:
         custom_gradients: tuple[Array, Array] | None,
     ) -> bool:
         """Grow a round's trees, and return whether any has a split. They are not yet in the model."""
-        grower, number, fitted = self.grower, ensemble.history.attempts, mode.scores_to_fit()
+        number, fitted, shrinkage = ensemble.history.attempts, mode.scores_to_fit(), mode.shrinkage(config)
         is_written = self._written_for == ensemble.history.version and custom_gradients is None
         self._written_for = None
         if custom_gradients is not None:
-            self._backend.scoring.interleave(*custom_gradients, self._gradients)
-        elif not is_written:
-            self.objective.write_gradients(fitted, self._gradients, number)
-        in_bag = self._sampler.draw(self._gradients, number)
-        grower.choose_features(config.feature_fraction_seed, number)
-        scores, any_split = training.values if mode.adds_as_grown else None, False
+            self._group.queue(lambda rank: rank.take_gradients(*custom_gradients), self._ranks)
         meanwhile = ensemble.receive if mode.changes_old_trees else ensemble.receive_and_export
-        for first in range(0, config.trees_per_round, grower.spec.batch):
-            batch = Batch(self._gradients, in_bag, scores, mode.shrinkage(config), number, first, is_written)
-            any_split |= grower.grow(batch, fitted, meanwhile)
-            ensemble.expect_batch(grower)
+
+        def grow(first_tree: int, at: int) -> bool:
+            rank = self._ranks[at]
+            if first_tree == 0:
+                rank.prepare(config, number, None if is_written or custom_gradients else fitted[at])
+            scores = training.values[at] if mode.adds_as_grown else None
+            batch = Batch(rank.gradients, rank.in_bag, scores, shrinkage, number, first_tree, is_written)
+            if at and self._is_recorded:
+                rank.grower.grow_unwatched(batch)
+                return False
+            return rank.grower.grow(batch, fitted[at], _do_nothing if at else meanwhile)
+
+        on_ranks, any_split = self._group.queue if self._is_recorded else self._group.each, False
+        for first in range(0, config.trees_per_round, self.grower.spec.batch):
+            any_split |= on_ranks(partial(grow, first), self._numbers)[0]
+            ensemble.expect_batch(self.grower)
         return any_split
 
     def note_added(self, history: History) -> None:
         """Call once the round's trees have joined the scores, which a look-ahead took for granted."""
         self._written_for = history.version if self.grower.looks_ahead else None
+
+
+def _do_nothing() -> None:
+    return None

@@ -39,8 +39,8 @@ class BoostingMode(ABC):
         """Prepare the scores that the round will fit."""
 
     @abstractmethod
-    def scores_to_fit(self) -> Array:
-        """The scores from which the round's gradients come."""
+    def scores_to_fit(self) -> list[Array]:
+        """Each rank's scores, from which the round's gradients come."""
 
     def shrinkage(self, config: Config) -> float:
         """The factor on the round's new trees."""
@@ -74,7 +74,7 @@ class GradientBoosting(BoostingMode):
         if not self._ensemble.history.rounds:
             self._ensemble.history.add_constants(self._start)
 
-    def scores_to_fit(self) -> Array:
+    def scores_to_fit(self) -> list[Array]:
         return self._training.current(self._ensemble)
 
     def restart_from(self, constants: np.ndarray) -> None:
@@ -143,7 +143,7 @@ class RandomForest(BoostingMode):
     changes_old_trees = False
 
     def __init__(self, ensemble: Ensemble, training: Scores, start: np.ndarray) -> None:
-        if training.start is not None:
+        if training.has_start:
             raise InputError(
                 "boosting='rf' averages its trees, so it cannot start from init_model or init_score."
             )
@@ -153,7 +153,7 @@ class RandomForest(BoostingMode):
     def begin_round(self, config: Config) -> None:
         return None
 
-    def scores_to_fit(self) -> Array:
+    def scores_to_fit(self) -> list[Array]:
         return self._constant_scores
 
     def restart_from(self, constants: np.ndarray) -> None:

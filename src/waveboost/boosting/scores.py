@@ -1,12 +1,16 @@
 """One set's running scores."""
 
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
 import numpy as np
 
-from waveboost.backends import Backend
 from waveboost.backends.interface.growth_records import GrownTree, Update
 from waveboost.backends.interface.records import LEAF, SPLIT
 from waveboost.boosting.ensemble import Ensemble
 from waveboost.boosting.history import STUMP, History
+from waveboost.collectives.group import RankGroup, Result
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import Shard
 
@@ -14,42 +18,78 @@ _STUMP = GrownTree(np.zeros(0, SPLIT), np.zeros(1), np.zeros(1, LEAF), np.zeros(
 
 
 class Scores:
-    """float64 [trees a round][rows] on the device. They follow the history only when they are read."""
+    """float64 [trees a round][rows] on each rank's device. They follow the history only when read."""
 
-    def __init__(self, shard: Shard, outputs: int, features: np.ndarray, backend: Backend) -> None:
-        self._backend = backend
-        self.start = shard.targets.start_scores
-        """The host scores before any tree, from `init_score` or an earlier model."""
-        self.adder = backend.scoring.tree_adder(shard.rows, features)
-        self.values = backend.empty((outputs, shard.rows.count), np.float64)
+    def __init__(self, shards: list[Shard], outputs: int, features: np.ndarray, group: RankGroup) -> None:
+        self._group, self._shards, self._numbers = group, shards, range(len(shards))
+        self._backends = backends = [rank.backend for rank in group.ranks]
+        self.has_start = any(shard.targets.start_scores is not None for shard in shards)
+        """Whether there are scores before any tree, from `init_score` or an earlier model."""
+        self._adders = self._on_ranks(lambda at: backends[at].scoring.tree_adder(shards[at].rows, features))
+        self.values = self._on_ranks(
+            lambda at: backends[at].empty((outputs, shards[at].rows.count), np.float64)
+        )
         self.applied = 0
         """How many of the history's changes the values hold."""
         self.restart()
 
+    def _on_ranks(self, task: Callable[[int], Result]) -> list[Result]:
+        return self._group.queue(task, self._numbers)
+
+    def reserve(self, tree_bytes: int) -> None:
+        self._group.queue(lambda adder: adder.reserve(tree_bytes), self._adders)
+
     def restart(self) -> None:
         """Go back to before the first change."""
-        if self.start is None:
-            self._backend.clear(self.values)
-        else:
-            self._backend.write(self.values, self.start)
+
+        def restart(at: int) -> None:
+            if (start := self._shards[at].targets.start_scores) is None:
+                self._backends[at].clear(self.values[at])
+            else:
+                self._backends[at].write(self.values[at], start)
+
+        self._on_ranks(restart)
         self.applied = 0
 
     def follow(self, history: History) -> None:
         """Apply the changes that are new. Their trees must have been received."""
+
+        def add(tree: GrownTree, output: int, update: Update, at: int) -> None:
+            self._adders[at].add(tree, self.values[at][output], update)
+
         for tree, output, update in history.changes[self.applied :]:
-            self.adder.add(_STUMP if tree == STUMP else history.trees[tree], self.values[output], update)
+            self._on_ranks(partial(add, _STUMP if tree == STUMP else history.trees[tree], output, update))
             self.applied += 1
 
-    def current(self, ensemble: Ensemble) -> Array:
+    def current(self, ensemble: Ensemble) -> list[Array]:
         """The scores under all the changes so far."""
         if self.applied < len(ensemble.history.changes):
             ensemble.receive()
             self.follow(ensemble.history)
         return self.values
 
-    def constant(self, constants: np.ndarray) -> Array:
-        """A new array like the scores, with a constant for each tree of a round."""
-        values = self._backend.zeros(self.values.shape, np.float64)
-        for output, constant in enumerate(constants.tolist()):
-            self.adder.add(_STUMP, values[output], Update(1, constant, 0))
-        return values
+    def constant(self, constants: np.ndarray) -> list[Array]:
+        """New arrays like the scores, with a constant for each tree of a round."""
+
+        def fill(at: int) -> Array:
+            values = self._backends[at].zeros(self.values[at].shape, np.float64)
+            for output, constant in enumerate(constants.tolist()):
+                self._adders[at].add(_STUMP, values[output], Update(1, constant, 0))
+            return values
+
+        return self._on_ranks(fill)
+
+    def joined(self, parts: list[Array], on_device: bool) -> Array:
+        """Arrays like the scores side by side, on the host or on the first rank's device."""
+        first = self._backends[0]
+        if len(parts) == 1 or self._shards[0].is_replicated:
+            return parts[0] if on_device else first.download(parts[0])
+        if not on_device:
+            return np.concatenate(self._on_ranks(lambda at: self._backends[at].download(parts[at])), axis=1)
+        self._group.queue(lambda backend: backend.wait(), self._backends)
+        edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
+        whole = first.empty((len(parts[0]), edges[-1]), np.float64)
+        for part, (start, stop) in zip(parts, pairwise(edges), strict=True):
+            for target, source in zip(whole, part, strict=True):
+                first.copy(target[start:stop], source)
+        return whole

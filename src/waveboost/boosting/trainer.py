@@ -1,16 +1,16 @@
-"""The boosting loop of one rank."""
+"""The boosting loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from waveboost.backends import Backend
 from waveboost.boosting.ensemble import Ensemble
 from waveboost.boosting.history import History
 from waveboost.boosting.learner import Learner
 from waveboost.boosting.modes import MODES
 from waveboost.boosting.scores import Scores
-from waveboost.collectives.base import Collective
+from waveboost.collectives.group import RankGroup
 from waveboost.growth.spec import feature_table
 from waveboost.metrics import create_metrics
 from waveboost.metrics.base import Metric, MetricValue
@@ -24,14 +24,14 @@ from waveboost.structs.rows import Shard
 class _ScoredSet:
     """A training or validation set, with its running scores."""
 
-    shard: Shard
+    shards: list[Shard]
     scores: Scores
-    metrics: list[Metric] | None = None
-    """Bound when first needed, since most runs never evaluate their training set."""
+    metrics: list[list[Metric]] | None = None
+    """Each rank's. Bound when first needed, since most runs never evaluate their training set."""
 
 
 class Trainer:
-    """A `Training` on one back end, which the caller has entered.
+    """Boosts on a process's ranks, inside their group's `working()`. Sets have one shard for each rank.
 
     A `Learner` grows each round's trees, a `BoostingMode` says how they join the `Ensemble`, and each set's
     `Scores` follow that. `earlier_rounds` are those of a model that it continues, whose scores the shards
@@ -39,12 +39,12 @@ class Trainer:
     """
 
     def __init__(
-        self, config: Config, shard: Shard, backend: Backend, collective: Collective, earlier_rounds: int = 0
+        self, config: Config, shards: list[Shard], group: RankGroup, earlier_rounds: int = 0
     ) -> None:
-        self._config, self._backend, self._collective = config, backend, collective
-        self._features = feature_table(shard.rows.layout)
-        self._ensemble = Ensemble(shard.rows.layout, earlier_rounds)
-        self._sets = [self._scored(shard)]
+        self._config, self._group = config, group
+        self._features = feature_table(shards[0].rows.layout)
+        self._ensemble = Ensemble(shards[0].rows.layout, earlier_rounds)
+        self._sets = [self._scored(shards)]
         self._build_learner()
         self._best_constants = self._find_best_constants()
         start = self._best_constants if config.boost_from_average else np.zeros(config.trees_per_round)
@@ -52,30 +52,35 @@ class Trainer:
         self._continues = earlier_rounds > 0
         self._is_in_round = False
         self._is_interrupted = False
-        collective.barrier()
+        self._barrier()
 
-    def _scored(self, shard: Shard) -> _ScoredSet:
-        return _ScoredSet(shard, Scores(shard, self._config.trees_per_round, self._features, self._backend))
+    def _barrier(self) -> None:
+        self._group.each(lambda rank: rank.collective.barrier(), self._group.ranks)
+
+    def _scored(self, shards: list[Shard]) -> _ScoredSet:
+        return _ScoredSet(shards, Scores(shards, self._config.trees_per_round, self._features, self._group))
 
     def _build_learner(self) -> None:
         fits_last_scores = MODES[self._config.boosting].fits_last_scores
-        rank = self._backend, self._collective
-        self._learner = Learner(self._config, self._sets[0].shard, self._features, *rank, fits_last_scores)
+        self._learner = Learner(
+            self._config, self._sets[0].shards, self._features, self._group, fits_last_scores
+        )
         for scored in self._sets:
-            scored.scores.adder.reserve(self._learner.grower.spec.grown_type.itemsize)
+            scored.scores.reserve(self._learner.grower.spec.grown_type.itemsize)
 
     def _rebuild_learner(self) -> None:
         self._ensemble.receive()
+        self._group.queue(lambda rank: rank.backend.wait(), self._group.ranks)
         vars(self).pop("_learner", None)  # There may be no room for two.
         self._build_learner()
         for scored in self._sets:
             scored.metrics = None
-        self._collective.barrier()
+        self._barrier()
 
     def _find_best_constants(self) -> np.ndarray:
-        if self._sets[0].scores.start is not None:
+        if self._sets[0].scores.has_start:
             return np.zeros(self._config.trees_per_round)
-        return self._learner.objective.start_scores()
+        return self._learner.start_scores()
 
     def _recover(self) -> None:
         """Rebuild the device's state from the history, after a round that failed half way."""
@@ -84,17 +89,21 @@ class Trainer:
             self._sets[0].scores.restart()
             self._is_interrupted = False
 
-    def add_validation(self, shard: Shard) -> None:
+    def add_validation(self, shards: list[Shard]) -> None:
         self._recover()
-        scored = self._scored(shard)
-        scored.scores.adder.reserve(self._learner.grower.spec.grown_type.itemsize)
+        scored = self._scored(shards)
+        scored.scores.reserve(self._learner.grower.spec.grown_type.itemsize)
         self._bind_metrics(scored)
         self._sets.append(scored)
 
-    def _bind_metrics(self, scored: _ScoredSet) -> list[Metric]:
+    def _bind_metrics(self, scored: _ScoredSet) -> list[list[Metric]]:
+        def bind(at: int) -> list[Metric]:
+            shard, rank = scored.shards[at], self._group.ranks[at]
+            return create_metrics(self._config, shard, rank.backend, rank.collective.over(shard))
+
         if scored.metrics is None:
-            scored.metrics = create_metrics(self._config, scored.shard, self._backend, self._collective)
-            self._collective.barrier()
+            scored.metrics = self._group.each(bind, range(len(scored.shards)))
+            self._barrier()
         return scored.metrics
 
     def reconfigure(self, config: Config) -> None:
@@ -140,19 +149,30 @@ class Trainer:
             self._mode.remove_last_round()
 
     def evaluate(self, set_number: int) -> list[MetricValue]:
-        scores = self.scores(set_number, on_device=True)
-        metrics = self._bind_metrics(self._sets[set_number])
-        return [value for metric in metrics for value in metric.measure(scores)]
+        self._recover()
+        scored = self._sets[set_number]
+        scores, by_rank = scored.scores.current(self._ensemble), self._bind_metrics(scored)
+        return [value for alike in zip(*by_rank, strict=True) for value in self._measure(alike, scores)]
+
+    def _measure(self, metrics: Sequence[Metric], scores: list[Array]) -> list[MetricValue]:
+        """One metric, of which every rank has its own instance."""
+        on_ranks = self._group.queue if metrics[0].only_queues else self._group.each
+        on_ranks(lambda at: metrics[at].accumulate(scores[at]), range(len(metrics)))
+        return metrics[0].values()
 
     def scores(self, set_number: int, on_device: bool = False) -> Array:
         self._recover()
-        scores = self._sets[set_number].scores.current(self._ensemble)
-        return scores if on_device else self._backend.download(scores)
+        scores = self._sets[set_number].scores
+        return scores.joined(scores.current(self._ensemble), on_device)
 
     def scores_to_fit(self, on_device: bool = False) -> Array:
         self._begin_round()
-        scores = self._mode.scores_to_fit()
-        return scores if on_device else self._backend.download(scores)
+        return self._sets[0].scores.joined(self._mode.scores_to_fit(), on_device)
+
+    @property
+    def shards(self) -> list[list[Shard]]:
+        """By set, and then by rank."""
+        return [scored.shards for scored in self._sets]
 
     def round_count(self) -> int:
         return len(self._ensemble.history.rounds)

@@ -4,7 +4,9 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
+from waveboost.backends.interface.growth import RecordedExchange, TreeBuilder
 from waveboost.structs.arrays import Array
+from waveboost.structs.rows import Shard
 
 Value = TypeVar("Value")
 Reduction = Literal["sum", "max"]
@@ -21,6 +23,19 @@ class Collective:
     size = 1
     route = "the host"
     """What carries the reductions, for the log."""
+    is_recordable = False
+    """Whether `reduce` only queues steps, which `Backend.record` can record."""
+
+    def over(self, shard: Shard) -> "Collective":
+        """The ranks among which a set's rows are divided."""
+        return Collective() if shard.is_replicated else self
+
+    def recorded_exchange(self, builder: TreeBuilder) -> RecordedExchange:
+        """Set up a builder's exchanges, in place of the last builder's. Needs `is_recordable`."""
+        raise NotImplementedError
+
+    def count_replay(self) -> None:
+        """Note that recorded reductions were queued, so that a rank which does otherwise is found out."""
 
     def reduce(self, array: Array, reduction: Reduction = "sum") -> None:
         """Replace the array with its sum or maximum over the ranks, in the back end's order of work."""

@@ -1,5 +1,8 @@
 """Collectives over GPU memory that need no NCCL."""
 
+from collections.abc import Callable
+from typing import NoReturn, Protocol
+
 import numpy as np
 
 from waveboost.backends.cuda import reduction as operations
@@ -12,19 +15,46 @@ from waveboost.structs.arrays import Array
 _SCRATCH_ITEMS = 1 << 20
 
 
+class RouteError(Exception):
+    """A route that is on trial does not work. The run goes on by another."""
+
+
+class Watch(Protocol):
+    """How a route waits and fails: through the `HostCollective`, or while on trial through a stand-in."""
+
+    def poll_until(self, is_done: Callable[[], bool]) -> None: ...
+
+    def count_device_call(self) -> None: ...
+
+    def fail_on_link(self, trouble: str) -> NoReturn: ...
+
+    def fail_on_absence(self, rank: int) -> NoReturn: ...
+
+
 class DeviceCollective(Collective):
     """Reduces through host memory, which works between any GPUs. Subclasses take quicker ways."""
 
+    route = "host memory"
+
     def __init__(self, host: HostCollective, backend: CudaBackend) -> None:
+        backend.load(operations.FILE)
         self.host = host
+        self.watch: Watch = host
         self.backend = backend
         self.rank = host.rank
         self.size = host.size
         self._plain_waiter = backend.waiter
         backend.waiter = self._wait_for
 
+    def open(self) -> None:
+        """Make the links, or raise `RouteError`. Only the constructor may exchange host messages."""
+
+    def trust(self) -> None:
+        """End the trial: from now on a failure ends the run."""
+        self.watch = self.host
+
     def _wait_for(self, event: Event) -> None:
-        self.host.poll_until(lambda: event.done)
+        self.watch.poll_until(lambda: event.done)
 
     def reduce(self, array: Array, reduction: Reduction = "sum") -> None:
         values = self.backend.download(array)
@@ -72,7 +102,6 @@ class CopyCollective(DeviceCollective):
 
     def __init__(self, host: HostCollective, backend: CudaBackend) -> None:
         super().__init__(host, backend)
-        backend.load(operations.FILE)
         self._scratch = backend.empty(_SCRATCH_ITEMS, np.int64)
 
     def reduce(self, array: Array, reduction: Reduction = "sum") -> None:

@@ -140,9 +140,19 @@ class HostCollective(Collective):
         """Read a message if one is waiting, which ends the run if it tells of a failure."""
         self._read(0)
 
+    @property
+    def _grace(self) -> float:
+        """How long before the timeout a waiting rank pings the others."""
+        return min(_PING_SECONDS, self.timeout / 3)
+
+    @property
+    def device_timeout(self) -> float:
+        """For a kernel's wait. It ends before the host's, since only the kernel knows whose GPU is late."""
+        return self.timeout - 1.5 * self._grace
+
     def _wait(self, is_done: Callable[[], bool], polls: bool) -> None:
         start = time.monotonic()
-        grace = min(_PING_SECONDS, self.timeout / 3)
+        grace = self._grace
         deadline = None
         while not is_done():
             now = time.monotonic()
@@ -150,7 +160,7 @@ class HostCollective(Collective):
                 deadline = now + grace
                 self._ping_peers()
             elif deadline is not None and now > deadline:
-                self._fail(self._timeout_failure())
+                self._fail(self._timeout_failure(sorted(self._silent)))
             self._read(pause_after(now - start) if polls else _LONGEST_SLEEP)
 
     def _ping_peers(self) -> None:
@@ -186,8 +196,11 @@ class HostCollective(Collective):
             Failure(FailureKind.ERROR, f"Training failed on {self._list([self.rank])}: {trouble}{silent}")
         )
 
-    def _timeout_failure(self) -> Failure:
-        silent = sorted(self._silent)
+    def fail_on_absence(self, rank: int) -> NoReturn:
+        """End the run because a rank's GPU did not come to a reduction."""
+        self._fail(self._timeout_failure([rank]))
+
+    def _timeout_failure(self, silent: list[int]) -> Failure:
         limit = f"time_out ({self.timeout / 60:g} minutes)"
         if silent:
             return Failure(

@@ -5,12 +5,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.runtime.handles import Event
 from waveboost.collectives.base import Reduction
-from waveboost.collectives.devices import DeviceCollective
+from waveboost.collectives.devices import DeviceCollective, RouteError
 from waveboost.collectives.host import HostCollective
 from waveboost.structs.arrays import Array
 
@@ -33,33 +31,29 @@ class NcclCollective(DeviceCollective):
     route = "NCCL"
 
     def __init__(self, host: HostCollective, backend: CudaBackend, nccl: Any) -> None:
-        super().__init__(host, backend)
+        host.agree({"the NCCL version": nccl.get_version()})
         self._nccl = nccl
         self._communicator: Any = None
-        try:
-            self._connect()
-        except BaseException as error:
-            self.abort(error)
-            self.close()
-            raise
+        self._address = host.share("NCCL's start", None if host.rank else self._listen())[0]
+        super().__init__(host, backend)
 
-    def _connect(self) -> None:
+    def _listen(self) -> bytes | str | None:
+        """The address at which the ranks meet, or why there is none."""
+        try:
+            return bytes(self._nccl.get_unique_id())
+        except self._nccl.NCCLError as error:
+            return f"NCCL reports {error}"
+
+    def open(self) -> None:
+        if not isinstance(self._address, bytes):
+            raise RouteError(self._address)
         nccl = self._nccl
-        self.host.agree({"the NCCL version": nccl.get_version()})
-        probe = self.backend.zeros(self.size, np.int64)
         settings = nccl.Config()
         settings.blocking = 0
         with self._reporting():
-            address = self.host.share("NCCL's start", b"" if self.rank else bytes(nccl.get_unique_id()))[0]
-            unique_id = nccl.UniqueId.from_buffer(bytearray(address))
+            unique_id = nccl.UniqueId.from_buffer(bytearray(self._address))
             self._communicator = nccl.comm_init_rank_config(self.size, unique_id, self.rank, settings)
-            self.host.poll_until(self._is_ready)
-        # Links open, and NCCL's kernels load, at the first use.
-        self.reduce(probe)
-        self.reduce(probe, "max")
-        self.reduce_scatter(probe)
-        self.backend.wait()
-        self.host.barrier()
+            self.watch.poll_until(self._is_ready)
 
     def reduce(self, array: Array, reduction: Reduction = "sum") -> None:
         operator = self._nccl.RedOp.Sum if reduction == "sum" else self._nccl.RedOp.Max
@@ -69,7 +63,7 @@ class NcclCollective(DeviceCollective):
         self._queue(self._nccl.reduce_scatter, array, self._own_part(array), self._nccl.RedOp.Sum)
 
     def _queue(self, operation: Any, source: Array, target: Array, operator: int) -> None:
-        self.host.count_device_call()
+        self.watch.count_device_call()
         if not target.size:
             return
         addresses = self.backend.address(source), self.backend.address(target)
@@ -77,11 +71,11 @@ class NcclCollective(DeviceCollective):
         with self._reporting():
             operation(*addresses, target.size, int64, operator, self._communicator, self.backend.stream.ptr)
             # The call may return before its kernel is on the stream, and later work must come after it.
-            self.host.poll_until(self._is_ready)
+            self.watch.poll_until(self._is_ready)
 
     def _wait_for(self, event: Event) -> None:
         with self._reporting():
-            self.host.poll_until(lambda: self._is_ready() and event.done)
+            self.watch.poll_until(lambda: self._is_ready() and event.done)
 
     def _is_ready(self) -> bool:
         state = self._nccl.comm_get_async_error(self._communicator)
@@ -94,7 +88,7 @@ class NcclCollective(DeviceCollective):
             yield
         except self._nccl.NCCLError as error:
             detail = "" if self._communicator is None else self._nccl.get_last_error(self._communicator)
-            self.host.fail_on_link(f"NCCL reports {error}. {detail} (NCCL_DEBUG=WARN shows more.)")
+            self.watch.fail_on_link(f"NCCL reports {error}. {detail} (NCCL_DEBUG=WARN shows more.)")
 
     def close(self) -> None:
         """Abort, even after a good run: the stream is idle then, and destroying would wait for the peers."""

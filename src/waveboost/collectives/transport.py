@@ -42,6 +42,8 @@ class Transport(ABC):
     rank: int
     names: list[str]
     """Where each rank runs, for messages."""
+    is_in_process = False
+    """Whether messages pass by reference."""
 
     @abstractmethod
     def send(self, peers: Iterable[int], message: Message) -> None:
@@ -86,6 +88,7 @@ class QueueTransport(Transport):
 class ThreadTransport(QueueTransport):
     """The transport of ranks in one process, which passes messages by reference."""
 
+    is_in_process = True
     inboxes: list[Queue[Message]]
 
     def send(self, peers: Iterable[int], message: Message) -> None:

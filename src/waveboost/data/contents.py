@@ -11,6 +11,7 @@ from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
 from waveboost.data import saved
 from waveboost.data.bin_finding import find_binning
+from waveboost.data.binning import entry_count
 from waveboost.data.consistency import ShardInfo, check_shards
 from waveboost.data.fields import FIELD_NAMES, Fields
 from waveboost.data.layout import Binning
@@ -117,6 +118,12 @@ class Contents:
             return (
                 self.store.is_sparse if self.store and not self.has_raw else isinstance(self._source, Sparse)
             )
+
+    def entry_count(self, schema: Schema) -> int:
+        with self.lock:
+            if self.store is not None and self.store.is_complete:
+                return self.store.entry_count
+            return entry_count(self.table(schema, "Counting"))
 
     @property
     def gpu(self) -> int | None:

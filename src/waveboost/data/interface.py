@@ -28,6 +28,9 @@ class TrainingData(Protocol):
     def row_count(self, config: Config) -> int:
         """The rows in this process. `config` says how to read a file."""
 
+    def entry_count(self, config: Config) -> int:
+        """The values that a sparse table stores in this process."""
+
     def home_gpu(self, config: Config) -> int | None:
         """The one GPU that holds the bins, or the raw rows if there are no bins yet."""
 

@@ -51,6 +51,10 @@ class BinStore:
         return self._pieces[0].bins.sparse is not None
 
     @property
+    def entry_count(self) -> int:
+        return sum(len(piece.bins.sparse.bins) for piece in self._pieces if piece.bins.sparse is not None)
+
+    @property
     def gpu(self) -> int | None:
         """The one GPU that holds all the rows of a complete store."""
         gpus = {piece.gpu for piece in self._pieces}

@@ -13,16 +13,22 @@ def draw_features(spec: GrowthSpec, seed: int, round_number: int) -> np.ndarray:
 
 
 def lay_out(spec: GrowthSpec, active: np.ndarray) -> FeatureLayout:
-    features = spec.features
-    active = active.astype(np.int32)
-    starts = np.zeros(len(active) + 1, np.int32)
-    np.cumsum(spec.feature_cells[active], out=starts[1:])
-    first_cells, ordinals = np.full((2, len(features)), -1, np.int32)
-    first_cells[active] = starts[:-1]
+    first_cells, ordinals = np.full((2, len(spec.features)), -1, np.int32)
     ordinals[active] = np.arange(len(active))
+    holders = spec.rank_count // spec.row_ranks
+    held = np.array_split(active.astype(np.int32), holders)[spec.rank % holders]
+    starts = np.zeros(len(held) + 1, np.int32)
+    np.cumsum(spec.feature_cells[held], out=starts[1:])
+    first_cells[held] = starts[:-1]
 
-    cuts = np.searchsorted(starts, np.arange(spec.parts + 1) * int(starts[-1]) // spec.parts)
-    part = spec.rank % spec.parts
-    own = active[cuts[part] : cuts[part + 1]]
-    categorical = features["category_slot"][own] >= 0
-    return FeatureLayout(active, first_cells, ordinals, own[~categorical], own[categorical], starts[cuts])
+    cuts, part = _search_cuts(spec, starts), spec.rank % spec.parts
+    own = held[cuts[part] : cuts[part + 1]]
+    categorical = spec.features["category_slot"][own] >= 0
+    return FeatureLayout(held, first_cells, ordinals, own[~categorical], own[categorical], starts[cuts])
+
+
+def _search_cuts(spec: GrowthSpec, starts: np.ndarray) -> np.ndarray:
+    """Where each rank's part of the split search starts among the features that this rank holds."""
+    if spec.row_ranks < spec.rank_count:  # No other rank holds any of them.
+        return np.where(np.arange(spec.parts + 1) > spec.rank, len(starts) - 1, 0)
+    return np.searchsorted(starts, np.arange(spec.parts + 1) * int(starts[-1]) // spec.parts)

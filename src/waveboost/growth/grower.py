@@ -10,7 +10,7 @@ from waveboost.collectives.base import Collective
 from waveboost.errors import InputError
 from waveboost.growth.features import draw_features, lay_out
 from waveboost.growth.leaves import LeafFitter
-from waveboost.growth.schedules import TreeProgram, choose_schedule
+from waveboost.growth.schedules import RecordedTreeSchedule, TreeProgram, choose_schedule
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
@@ -31,20 +31,22 @@ class Grower:
         next_gradients: GradientWriter | None = None,
     ) -> None:
         self.spec = spec
-        self.builder = backend.growth.tree_builder(spec, rows)
+        self.builder = builder = backend.growth.tree_builder(spec, rows)
         self.looks_ahead = next_gradients is not None and self.builder.look_ahead(next_gradients)
-        self._backend, self._collective, self._leaf_fitter = backend, collective, leaf_fitter
+        self._collective, self._leaf_fitter = collective, leaf_fitter
         self._select(np.arange(spec.active_features))
-        program = TreeProgram(
-            backend, self.builder, leaf_fitter.recorded_steps(self.builder), self.looks_ahead
-        )
+        steps = builder.build_root, builder.find_splits, builder.sum_leaves
+        program = TreeProgram(backend, builder, *steps, leaf_fitter.recorded_steps(builder), self.looks_ahead)
         self._schedule = choose_schedule(program, spec, collective)
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether a batch needs no word from the host once it is queued."""
+        return isinstance(self._schedule, RecordedTreeSchedule) and self._leaf_fitter.is_recorded
 
     def choose_features(self, seed: int, round_number: int) -> None:
         """Draw the round's features, under `feature_fraction`."""
         if self.spec.active_features < len(self.spec.features):
-            if self._collective.size > 1:  # Writing may block behind a collective, blind to the other ranks.
-                self._backend.wait()
             self._select(draw_features(self.spec, seed, round_number))
 
     def _select(self, active: np.ndarray) -> None:
@@ -57,6 +59,7 @@ class Grower:
         `meanwhile` is host work to do while the device works. It must receive the last batch's trees.
         """
         self.builder.begin(batch)
+        self._collective.count_replay()
         status = self._schedule.run(batch, self._layout, meanwhile)
         if not status.finite:
             raise InputError(
@@ -67,3 +70,10 @@ class Grower:
         self._leaf_fitter.finish(self.builder, fitted_scores, has_splits)
         self.builder.mark_delivery()
         return has_splits
+
+    def grow_unwatched(self, batch: Batch) -> None:
+        """Queue the trees of a rank whose results the host takes from another. Needs `is_recorded`."""
+        assert isinstance(self._schedule, RecordedTreeSchedule)
+        self.builder.begin(batch)
+        self._collective.count_replay()
+        self._schedule.run_unwatched(batch)

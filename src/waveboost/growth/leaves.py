@@ -13,6 +13,9 @@ from waveboost.structs.arrays import Array
 class LeafFitter(Protocol):
     """What happens to a tree between the summing of its leaves and its delivery."""
 
+    is_recorded: bool
+    """Whether `recorded_steps` leave nothing for `finish`."""
+
     def recorded_steps(self, builder: TreeBuilder) -> list[Steps]:
         """The first part, which needs no word from the host and so joins the tree's own recording."""
 
@@ -22,6 +25,8 @@ class LeafFitter(Protocol):
 
 class NewtonLeaves(LeafFitter):
     """Each leaf takes one regularised Newton step, from its sums of gradients and hessians."""
+
+    is_recorded = True
 
     def recorded_steps(self, builder: TreeBuilder) -> list[Steps]:
         return [builder.set_leaf_values, builder.deliver]
@@ -35,6 +40,8 @@ class RenewedLeaves(LeafFitter):
 
     It is called as `renew(scores, each row's leaf, leaf values)`. There must be one tree a round.
     """
+
+    is_recorded = False
 
     def __init__(self, backend: Backend, rows: int, renew: Callable[[Array, Array, Array], None]) -> None:
         self._leaves = backend.empty(rows, np.int32)

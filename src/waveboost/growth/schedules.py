@@ -4,7 +4,7 @@ A wave is `build_children`, `find_splits` and `plan`. The schedules differ in wh
 is needed, and so in how long a device waits for the host.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -26,10 +26,27 @@ class TreeProgram:
 
     backend: Backend
     builder: TreeBuilder
+    build_root: Steps
+    find_splits: Steps
+    sum_leaves: Steps
+    """These three are the builder's, with any exchanges that the devices make by themselves."""
     last_steps: list[Steps]
     """Those that follow `sum_leaves`."""
     looks_ahead: bool
     """Whether the last tree's delivery may have counted this tree's exponents."""
+
+    def with_exchanges(self, spec: GrowthSpec, collective: Collective) -> "TreeProgram":
+        """The program of one rank among several, whose collective is recordable."""
+        builder, exchange = self.builder, collective.recorded_exchange(self.builder)
+        search = in_turn(builder.find_splits, *[exchange.gather_winners] * (spec.parts > 1))
+        if spec.row_ranks == 1:
+            return replace(self, find_splits=search)
+        return replace(
+            self,
+            build_root=in_turn(partial(collective.reduce, builder.exponent_counts), builder.build_root),
+            find_splits=in_turn(exchange.sum_histograms, search),
+            sum_leaves=in_turn(builder.sum_leaves, partial(collective.reduce, builder.leaf_sums)),
+        )
 
     def record(self, *steps: Steps) -> Steps:
         return self.backend.record(in_turn(*steps))
@@ -39,13 +56,13 @@ class TreeProgram:
         return [[self.builder.count_exponents], []] if self.looks_ahead else [[self.builder.count_exponents]]
 
     def record_roots(self) -> list[Steps]:
-        """One rank's steps up to the root's plan, indexed likewise."""
-        root = self.builder.build_root, self.builder.find_splits, self.builder.plan
+        """The steps up to the root's plan, indexed likewise."""
+        root = self.build_root, self.find_splits, self.builder.plan
         return [self.record(*first, *root) for first in self.first_steps()]
 
     def silent_waves(self, count: int) -> list[Steps]:
         """Waves whose plans do not report to the host."""
-        wave: list[Steps] = [self.builder.build_children, self.builder.find_splits]
+        wave: list[Steps] = [self.builder.build_children, self.find_splits]
         return [*wave, partial(self.builder.plan, reports=False)] * count
 
 
@@ -56,13 +73,13 @@ class Schedule(Protocol):
         """Grow the batch that the builder has begun. The host calls `meanwhile` while the device works."""
 
 
-class _RecordedTreeSchedule(Schedule):
+class RecordedTreeSchedule(Schedule):
     """The whole tree is recorded. The host reads only the root's plan, so it stays a tree ahead."""
 
     def __init__(self, program: TreeProgram, waves: list[Steps]) -> None:
         self._builder = program.builder
         self._roots = program.record_roots()
-        self._rest = program.record(*waves, program.builder.sum_leaves, *program.last_steps)
+        self._rest = program.record(*waves, program.sum_leaves, *program.last_steps)
 
     def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
         self._roots[batch.is_counted]()
@@ -71,15 +88,20 @@ class _RecordedTreeSchedule(Schedule):
         meanwhile()
         return self._builder.status()
 
+    def run_unwatched(self, batch: Batch) -> None:
+        """For a rank whose plans the host reads from another."""
+        self._roots[batch.is_counted]()
+        self._rest()
 
-class FixedDepthSchedule(_RecordedTreeSchedule):
+
+class FixedDepthSchedule(RecordedTreeSchedule):
     """For a tree that only its depth limits, which takes one wave a level."""
 
     def __init__(self, program: TreeProgram, depth: int) -> None:
         super().__init__(program, program.silent_waves(depth - 1))
 
 
-class DeviceLoopSchedule(_RecordedTreeSchedule):
+class DeviceLoopSchedule(RecordedTreeSchedule):
     """The device repeats waves until the tree is finished."""
 
     def __init__(self, program: TreeProgram, spec: GrowthSpec) -> None:
@@ -95,12 +117,12 @@ class HostLoopSchedule(Schedule):
         builder = self._builder = program.builder
         self._roots = program.record_roots()
         self._build_children = program.record(builder.build_children)
-        self._search = program.record(builder.find_splits, builder.plan)
-        last_wave = builder.build_children, builder.find_splits, builder.plan
+        self._search = program.record(program.find_splits, builder.plan)
+        last_wave = builder.build_children, program.find_splits, builder.plan
         self._runs = [
             program.record(*program.silent_waves(count), *last_wave) for count in range(_LONGEST_RUN)
         ]
-        self._finish = program.record(builder.sum_leaves, *program.last_steps)
+        self._finish = program.record(program.sum_leaves, *program.last_steps)
         self._expected_waves = 0
 
     def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
@@ -116,18 +138,20 @@ class HostLoopSchedule(Schedule):
 
 
 class AllReduceSchedule(Schedule):
-    """For several ranks: the host reads every plan, and sums each wave's histograms over the ranks."""
+    """For ranks whose collective cannot be recorded: the host reads every plan, and queues each exchange."""
 
     def __init__(self, program: TreeProgram, spec: GrowthSpec, collective: Collective) -> None:
         self._spec, self._collective = spec, collective
         builder, record = program.builder, program.record
         self._builder, self._exchange = builder, builder.exchange()
-        pack, unpack = self._exchange.pack_histograms, self._exchange.unpack_histograms
-        root = partial(collective.reduce, builder.exponent_counts), record(builder.build_root, pack)
+        rows = collective if spec.row_ranks > 1 else Collective()
+        pack = [self._exchange.pack_histograms] * (rows.size > 1)
+        unpack = [self._exchange.unpack_histograms] * (rows.size > 1)
+        root = partial(rows.reduce, builder.exponent_counts), record(builder.build_root, *pack)
         self._roots = [in_turn(*map(record, first), *root) for first in program.first_steps()]
-        self._build_children = record(builder.build_children, pack)
-        self._search = record(unpack, builder.find_splits, *([builder.plan] if spec.parts == 1 else []))
-        sum_leaves = record(builder.sum_leaves), partial(collective.reduce, builder.leaf_sums)
+        self._build_children = record(builder.build_children, *pack)
+        self._search = record(*unpack, builder.find_splits, *([builder.plan] if spec.parts == 1 else []))
+        sum_leaves = record(builder.sum_leaves), partial(rows.reduce, builder.leaf_sums)
         self._finish = in_turn(*sum_leaves, record(*program.last_steps))
 
     def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
@@ -142,7 +166,7 @@ class AllReduceSchedule(Schedule):
     def _choose_splits(self, layout: FeatureLayout, lists: int, children: int) -> None:
         """Sum the wave's histograms over the ranks, find their best splits, and plan the next wave."""
         spec, exchange, collective = self._spec, self._exchange, self._collective
-        if lists:
+        if lists and spec.row_ranks > 1:
             histograms = exchange.message[: spec.histogram_words(lists, layout.part_width)]
             (collective.reduce if spec.parts == 1 else collective.reduce_scatter)(histograms)
         self._search()
@@ -155,7 +179,9 @@ class AllReduceSchedule(Schedule):
 
 def choose_schedule(program: TreeProgram, spec: GrowthSpec, collective: Collective) -> Schedule:
     """The schedule that involves the host least, of those that can run here."""
-    if collective.size > 1:
+    if collective.is_recordable:
+        program = program.with_exchanges(spec, collective)
+    elif collective.size > 1:
         return AllReduceSchedule(program, spec, collective)
     if program.builder.is_asynchronous and (depth := _limiting_depth(spec)):
         return FixedDepthSchedule(program, depth)

@@ -55,10 +55,12 @@ def make_growth_spec(
     interactions = _interactions(config, layout)
     penalties = _monotone_penalties(config.monotone_penalty)
     active = _share_of(len(features), config.feature_fraction)
+    row_ranks = collective.over(shard).size
+    held = -(-active * row_ranks // collective.size)
     # Sparse features are many, and most have few bins. A GPU still needs pairs of cells.
     alignment = growth.cell_alignment if shard.rows.sparse is None else min(growth.cell_alignment, 2)
     feature_cells = -(-features["bins"] // alignment) * alignment
-    cells = int(np.sort(feature_cells)[len(features) - active :].sum(dtype=np.int64))
+    cells = int(np.sort(feature_cells)[len(features) - held :].sum(dtype=np.int64))
     if cells > _MAX_CELLS:
         raise InputError(
             f"The features have {cells:,} bins in all, over the limit of {_MAX_CELLS:,}. Lower max_bin."
@@ -91,14 +93,21 @@ def make_growth_spec(
         penalties=penalties,
         batch=batch,
         active_features=active,
+        held_features=held,
         node_features=_share_of(active, config.feature_fraction_bynode),
         feature_cells=feature_cells,
         cells=cells,
         node_capacity=node_capacity,
         rank=collective.rank,
         rank_count=collective.size,
-        parts=collective.size if cells >= WIDE_DATA_CELLS else 1,
+        row_ranks=row_ranks,
+        parts=collective.size if shard.is_replicated or _divides_search(cells, max_splits, collective) else 1,
     )
+
+
+def _divides_search(cells: int, max_splits: int, collective: Collective) -> bool:
+    """It takes a second exchange in each wave, which costs little unless the host must queue it."""
+    return cells * (max_splits if collective.is_recordable else 1) >= WIDE_DATA_CELLS
 
 
 def _rules(config: Config, shard: Shard, features: np.ndarray) -> np.ndarray:

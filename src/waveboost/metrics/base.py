@@ -17,6 +17,13 @@ class MetricValue(NamedTuple):
 class Metric(ABC):
     """A metric bound to one rank's rows of one set."""
 
+    only_queues = True
+    """Whether `accumulate` queues one reduction last, and waits for nothing."""
+
     @abstractmethod
-    def measure(self, scores: Array) -> list[MetricValue]:
-        """From raw float64 scores [trees a round][rows]. Every rank gets the same bits, for all rows."""
+    def accumulate(self, scores: Array) -> None:
+        """Sum over all ranks' raw float64 scores [trees a round][rows], on the device."""
+
+    @abstractmethod
+    def values(self) -> list[MetricValue]:
+        """From the last sums. Every rank would get the same bits, so only one need ask."""

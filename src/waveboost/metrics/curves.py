@@ -12,7 +12,7 @@ import numpy as np
 
 from waveboost.errors import InputError
 from waveboost.metrics.base import Metric, MetricValue
-from waveboost.objectives.sums import round_sums
+from waveboost.objectives.sums import download_sums, reduce_sums
 from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
@@ -22,10 +22,14 @@ from waveboost.structs.losses import SUM_WIDTH
 WINDOW = 2**22
 """The most rows that are looked up at a time."""
 _NEGATIVE, _POSITIVE = 0, 1
+_Comparison = tuple[int, int, Array]
+"""The class that should score higher, the other class, and the coefficients that combine a row's scores."""
 
 
 class Curve(Metric):
     """The base class of the areas under curves. It can sort the rows of the `sorted_classes`."""
+
+    only_queues = False
 
     def __init__(
         self, name: str, config: Config, targets: BoundTargets, sorted_classes: range, lookups: int = 1
@@ -83,19 +87,25 @@ class Curve(Metric):
                 collective.reduce(weight_below)
             yield rows, [weight_below[own] for weight_below in weights_below]
 
-    def _areas(self, scores: Array, comparisons: list[tuple[int, int, Array]]) -> list[float]:
-        """For each (higher class, lower class, coefficients), the share of pairs that are in order."""
+    def _count_wins(self, scores: Array, comparisons: list[_Comparison]) -> None:
         self._backend.clear(self._totals)
         for index, (higher, lower, coefficients) in enumerate(comparisons):
             for rows, [weights_below] in self._look_up(scores, coefficients, higher, [lower], True):
                 self._operations.add_wins(rows, self._units, weights_below, self._totals[index])
+        self._reduce_totals()
+
+    def _areas(self, comparisons: list[_Comparison]) -> list[float]:
+        """For each comparison, the share of pairs that are in order."""
         pairs = (2 * self._weights[higher] * self._weights[lower] for higher, lower, _ in comparisons)
         return [
             min(wins / count, 1.0) if count else 1.0 for wins, count in zip(self._sums(), pairs, strict=True)
         ]
 
+    def _reduce_totals(self) -> None:
+        reduce_sums(self._totals, self._backend, self._targets.collective)
+
     def _sums(self) -> list[float]:
-        return round_sums(self._backend.download(self._totals), self._targets.collective)
+        return download_sums(self._totals, self._backend)
 
 
 class Auc(Curve):
@@ -103,9 +113,13 @@ class Auc(Curve):
 
     def __init__(self, name: str, config: Config, targets: BoundTargets) -> None:
         super().__init__(name, config, targets, range(_POSITIVE))
+        self._comparisons = [(_POSITIVE, _NEGATIVE, self._identity)]
 
-    def measure(self, scores: Array) -> list[MetricValue]:
-        [area] = self._areas(scores, [(_POSITIVE, _NEGATIVE, self._identity)])
+    def accumulate(self, scores: Array) -> None:
+        self._count_wins(scores, self._comparisons)
+
+    def values(self) -> list[MetricValue]:
+        [area] = self._areas(self._comparisons)
         return [MetricValue(self._name, area, True)]
 
 
@@ -115,12 +129,15 @@ class AveragePrecision(Curve):
     def __init__(self, name: str, config: Config, targets: BoundTargets) -> None:
         super().__init__(name, config, targets, range(2), lookups=2)
 
-    def measure(self, scores: Array) -> list[MetricValue]:
+    def accumulate(self, scores: Array) -> None:
         self._backend.clear(self._totals)
         for rows, weights_below in self._look_up(
             scores, self._identity, _POSITIVE, [_NEGATIVE, _POSITIVE], False
         ):
             self._operations.add_precisions(rows, self._units, weights_below, self._weights, self._totals[0])
+        self._reduce_totals()
+
+    def values(self) -> list[MetricValue]:
         [total], weight = self._sums(), self._weights[_POSITIVE]
         return [MetricValue(self._name, min(total / weight, 1.0) if weight else 1.0, True)]
 
@@ -145,9 +162,12 @@ class AucMu(Curve):
         self._comparisons = [(*pair, coefficients[index]) for index, pair in enumerate(pairs)]
         super().__init__(name, config, targets, range(1, classes))
 
-    def measure(self, scores: Array) -> list[MetricValue]:
+    def accumulate(self, scores: Array) -> None:
+        self._count_wins(scores, self._comparisons)
+
+    def values(self) -> list[MetricValue]:
         """A pair with an absent class has no AUC, and is left out."""
-        comparisons = zip(self._areas(scores, self._comparisons), self._comparisons, strict=True)
+        comparisons = zip(self._areas(self._comparisons), self._comparisons, strict=True)
         areas = [
             area for area, (first, second, _) in comparisons if self._weights[first] and self._weights[second]
         ]

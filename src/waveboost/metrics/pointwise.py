@@ -2,12 +2,10 @@
 
 import math
 
-import numpy as np
-
 from waveboost.errors import InputError
 from waveboost.metrics.base import Metric, MetricValue
 from waveboost.model.objective_line import objective_text, parse_objective
-from waveboost.objectives.sums import round_sums
+from waveboost.objectives.sums import download_sums, reduce_sums
 from waveboost.objectives.targets import BoundTargets
 from waveboost.parameters import Config
 from waveboost.structs import domains
@@ -54,18 +52,21 @@ class MeanLoss(Metric):
         operations = targets.backend.metrics
         self._add_up = operations.loss_sum(targets.stored, loss, _option(name, config), output)
 
-    def _mean(self, scores: Array) -> float:
-        return round_sums(self._add_up(scores)[np.newaxis], self._targets.collective)[0] / self._divisor
+    def accumulate(self, scores: Array) -> None:
+        self._total = reduce_sums(self._add_up(scores), self._targets.backend, self._targets.collective)
 
-    def measure(self, scores: Array) -> list[MetricValue]:
-        return [MetricValue(self._name, self._mean(scores), False)]
+    def _mean(self) -> float:
+        return download_sums(self._total, self._targets.backend)[0] / self._divisor
+
+    def values(self) -> list[MetricValue]:
+        return [MetricValue(self._name, self._mean(), False)]
 
 
 class RootMeanSquare(MeanLoss):
     """The square root of the mean squared error."""
 
-    def _mean(self, scores: Array) -> float:
-        return math.sqrt(super()._mean(scores))
+    def _mean(self) -> float:
+        return math.sqrt(super()._mean())
 
 
 class RSquared(MeanLoss):
@@ -75,8 +76,8 @@ class RSquared(MeanLoss):
         super().__init__(name, config, targets)
         self._variance = targets.totals(RowTerm.SQUARED_DEVIATION, [targets.mean_label()])[0] / self._divisor
 
-    def measure(self, scores: Array) -> list[MetricValue]:
-        error = self._mean(scores)
+    def values(self) -> list[MetricValue]:
+        error = self._mean()
         return [
             MetricValue(self._name, 1 - error / self._variance if self._variance else float(error == 0), True)
         ]

@@ -4,19 +4,30 @@ import math
 
 import numpy as np
 
+from waveboost.backends import Backend
 from waveboost.collectives.base import Collective
-from waveboost.structs.losses import SUM_DIGITS
+from waveboost.structs.arrays import Array
+from waveboost.structs.losses import SUM_WIDTH, carried
 
 _ONE = 2**1074
 
 
 def round_sums(sums: np.ndarray, collective: Collective) -> list[float]:
-    """The nearest doubles to the totals over the ranks of exact sums [sums][`SUM_WIDTH`]."""
-    # One round of carries leaves room in each digit for the rows of any number of ranks.
-    carried = sums.copy()
-    carried[:, : SUM_DIGITS - 1] &= 0xFFFFFFFF
-    carried[:, 1:SUM_DIGITS] += sums[:, : SUM_DIGITS - 1] >> 32
-    return [_round(total) for total in collective.reduce_host(carried).tolist()]
+    """The nearest doubles to the totals over the ranks of the host's exact sums [sums][`SUM_WIDTH`]."""
+    return [_round(total) for total in collective.reduce_host(carried(sums)).tolist()]
+
+
+def reduce_sums(sums: Array, backend: Backend, collective: Collective) -> Array:
+    """Replace a device's exact sums with their totals over the ranks, without waiting for it."""
+    if collective.size > 1:
+        backend.targets.carry_digits(sums)
+        collective.reduce(sums)
+    return sums
+
+
+def download_sums(totals: Array, backend: Backend) -> list[float]:
+    """The nearest doubles to a device's exact sums."""
+    return [_round(total) for total in backend.download(totals).reshape(-1, SUM_WIDTH).tolist()]
 
 
 def _round(total: list[int]) -> float:

@@ -35,5 +35,7 @@ METRICS = MetricNames(
 
 BOOSTINGS = Choice(gbdt="gbrt gbtree", dart="", rf="random_forest", goss="")
 DEVICES = Choice(auto="", cuda="gpu", cpu="")
+TREE_LEARNERS = Choice(auto="serial", data="data_parallel voting voting_parallel", feature="feature_parallel")
+COLLECTIVES = Choice(auto="", peer="", nccl="", copy="", host="")
 
 MULTICLASS_METRICS = ("multi_logloss", "multi_error", "auc_mu")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from waveboost.parameters.choices import BOOSTINGS, DEVICES, METRICS, OBJECTIVES
+from waveboost.parameters.choices import BOOSTINGS, COLLECTIVES, DEVICES, METRICS, OBJECTIVES, TREE_LEARNERS
 from waveboost.parameters.objectives import OBJECTIVE_SPECS, ObjectiveSpec
 from waveboost.parameters.values import (
     Bits,
@@ -79,9 +79,18 @@ class Machine:
     device_type: str = row(
         "auto", DEVICES, "`auto` takes a GPU if one is usable. `cuda` never falls back to the CPU.", "device"
     )
-    num_gpu: int = row(1, Whole(-1), "GPUs that this process trains on; -1 for all.", "n_gpus")
+    num_gpu: int = row(1, Whole(-1), "GPUs that this process trains on; -1 for as many as pay.", "n_gpus")
     gpu_device_id: int = row(-1, Whole(-1), "The GPU to use; -1 for the least busy.", "gpu_id")
     gpu_device_id_list: tuple[int, ...] = row((), Several(COUNT), "The GPUs to use, one for each rank.")
+    tree_learner: str = row(
+        "auto",
+        TREE_LEARNERS,
+        "What a process's ranks divide: `data` the rows, `feature` the columns, `auto` whichever is cheaper.",
+        "tree tree_type tree_learner_type",
+    )
+    collective: str = row(
+        "auto", COLLECTIVES, "What carries the sums between GPUs; `auto` takes the quickest that works."
+    )
     num_threads: int = row(
         0, Whole(), "CPU threads; below 1, one for each core.", "num_thread nthread nthreads n_jobs"
     )

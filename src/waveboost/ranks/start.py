@@ -1,15 +1,19 @@
-"""Starting a run: on one rank, on threads of this process, or as a rank of the ambient cluster."""
+"""Starting a run: on one rank, on several of this process, or as a rank of the ambient cluster."""
 
 from collections import Counter
+from dataclasses import replace
 
+from waveboost.boosting.memory import training_bytes
 from waveboost.collectives.base import Collective
+from waveboost.collectives.group import Rank, RankGroup, SingleRank
+from waveboost.data.binning import bin_bytes
 from waveboost.data.interface import TrainingData
 from waveboost.model.model import Model
 from waveboost.parameters import Config
-from waveboost.ranks import cluster
-from waveboost.ranks.placement import place_in_cluster, places_in_process
-from waveboost.ranks.run import RankRun, Run
-from waveboost.ranks.threads import ThreadedRun
+from waveboost.ranks import cluster, costs
+from waveboost.ranks.placement import Placement, place_in_cluster, places_in_process
+from waveboost.ranks.run import Run
+from waveboost.ranks.threads import ThreadGroup
 from waveboost.utils import log
 
 __all__ = ["Run", "start_training"]
@@ -17,32 +21,77 @@ __all__ = ["Run", "start_training"]
 
 def start_training(config: Config, train_set: TrainingData, start_model: Model | None) -> Run:
     with cluster.abort_on_error():
-        run, places = _open(config, train_set)
+        ambient = cluster.current()
+        run, places = _join(config, ambient) if ambient else _open(config, train_set)
         try:
             run.begin(config, train_set, start_model)
         except BaseException:
             run.close()
             raise
     if cluster.rank() == 0:
-        log.info(_describe(places, run.first.collective if isinstance(run, ThreadedRun) else run.collective))
+        log.info(_describe(places, run))
     return run
 
 
-def _open(config: Config, train_set: TrainingData) -> tuple[RankRun | ThreadedRun, list[str]]:
-    timeout = 60 * config.time_out
-    if ambient := cluster.current():
-        ambient.host.timeout = timeout
-        place = place_in_cluster(config, ambient)
-        run = RankRun(place, ambient.host if ambient.host.size > 1 else None)
-        return run, ambient.host.gather(place.name)
-    places = places_in_process(config, train_set.home_gpu(config))
-    names = [place.name for place in places]
-    return RankRun(places[0]) if len(places) == 1 else ThreadedRun(places, timeout), names
+def _join(config: Config, ambient: cluster.Cluster) -> tuple[Run, list[str]]:
+    host = ambient.host
+    host.timeout = 60 * config.time_out
+    place = place_in_cluster(config, ambient)
+    if config.tree_learner == "feature" and host.rank == 0:
+        log.warn_user("tree_learner='feature' needs the ranks in one process. Dask and MPI divide the rows.")
+    group = SingleRank(Rank(place.open(), host if host.size > 1 else Collective()))
+    return Run(group, place, by_columns=False), host.gather(place.name)
 
 
-def _describe(places: list[str], collective: Collective) -> str:
+def _open(config: Config, train_set: TrainingData) -> tuple[Run, list[str]]:
+    places, by_columns = _divide(config, train_set)
+    group: RankGroup
+    if len(places) == 1:
+        group = SingleRank(Rank(places[0].open(), Collective()))
+    else:
+        group = ThreadGroup(places, 60 * config.time_out)
+    return Run(group, places[0], by_columns), [place.name for place in places]
+
+
+def _divide(config: Config, train_set: TrainingData) -> tuple[list[Placement], bool]:
+    """The places of this process's ranks, and whether they divide the columns."""
+    home = train_set.home_gpu(config)
+    places = places_in_process(config, home)
+    if len(places) == 1 or places[0].gpu is None:
+        return places, len(places) > 1 and config.tree_learner == "feature"
+    if config.num_gpu < 0 and not config.gpu_device_id_list:
+        [alone] = places_in_process(replace(config, num_gpu=1), home)
+        division = costs.best_division(_workload(config, train_set, alone), config, len(places))
+        log.info(f"num_gpu=-1 takes {division.ranks} of {len(places)} GPUs, as many as pay or memory needs.")
+        return places_in_process(replace(config, num_gpu=division.ranks), home), division.by_columns
+    work = _workload(config, train_set, places[0])
+    division = costs.divide(work, config, len(places))
+    if not costs.pays(work, config, division):
+        log.warning(f"{len(places)} GPUs are likely slower than one on this table. num_gpu=-1 would choose.")
+    return places, division.by_columns
+
+
+def _workload(config: Config, train_set: TrainingData, place: Placement) -> costs.Workload:
+    """Finds the bins' edges, which the Dataset keeps, but bins no row."""
+    with place.open() as backend:
+        try:
+            empty = train_set.shard(config, backend, Collective(), range(0)).rows
+        finally:
+            backend.release()
+        layout, rows, is_sparse = empty.layout, train_set.row_count(config), empty.sparse is not None
+        entries = train_set.entry_count(config) if is_sparse else rows * len(layout.used)
+        needs = training_bytes(backend, config, layout, rows, is_sparse)
+        size = bin_bytes(layout, rows, is_sparse, entries) + sum(needs.values())
+        cells = int(layout.bin_counts[layout.used].sum())
+        return costs.Workload(
+            rows, entries / max(rows, 1), len(layout.used), cells, size, backend.free_bytes()
+        )
+
+
+def _describe(places: list[str], run: Run) -> str:
     if len(places) == 1:
         return f"Training on {places[0]}."
     names = Counter(places)
     listed = "; ".join(name if count == 1 else f"{count} x {name}" for name, count in names.items())
-    return f"Training on {len(places)} ranks, which reduce through {collective.route}: {listed}."
+    how = f"divide the {'columns' if run.by_columns else 'rows'} and reduce through {run.route}"
+    return f"Training on {len(places)} ranks, which {how}: {listed}."

@@ -6,6 +6,8 @@ The numbers are repeated in the CUDA sources.
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 SUM_DIGITS = 67
 SUM_WIDTH = SUM_DIGITS + 2
 """An exact sum of doubles is this many int64: base 2^32 digits from 2^-1074 up, whose carries are left
@@ -71,3 +73,11 @@ class RowLoss(IntEnum):
     KULLBACK_LEIBLER = 14
     MULTI_LOGLOSS = 15
     MULTI_ERROR = 16
+
+
+def carried(sums: np.ndarray) -> np.ndarray:
+    """Exact sums after one round of carries, which leaves room in each digit for any number of ranks."""
+    result = sums.copy()
+    result[..., : SUM_DIGITS - 1] &= 0xFFFFFFFF
+    result[..., 1:SUM_DIGITS] += sums[..., : SUM_DIGITS - 1] >> 32
+    return result

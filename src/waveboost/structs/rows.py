@@ -118,3 +118,5 @@ class Shard:
     first_row: int
     """The number of rows on lower ranks. Random choices hash the global row number."""
     total_rows: int
+    is_replicated: bool = False
+    """Whether every rank holds all the rows, and the ranks divide the columns instead."""

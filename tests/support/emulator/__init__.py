@@ -12,14 +12,15 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend
-from waveboost.backends.cuda.runtime import compiler, discovery
+from waveboost.backends.cuda.runtime import compiler, discovery, peer_memory
 from waveboost.collectives import nccl
 
 AVAILABLE = platform.system() == "Linux" and platform.machine() == "x86_64" and bool(shutil.which("g++"))
@@ -87,6 +88,19 @@ def kernel_argument(value):
     return np.array(value)
 
 
+class EmulatedEvent:
+    def __init__(self, last_step):
+        self._last_step = last_step
+
+    @property
+    def done(self):
+        return self._last_step is None or self._last_step.done()
+
+    def synchronize(self):
+        if self._last_step is not None:
+            self._last_step.result()
+
+
 class EmulatedBackend(CudaBackend):
     def __init__(self, device=0):
         self.xp = np
@@ -95,7 +109,10 @@ class EmulatedBackend(CudaBackend):
         self.multiprocessors = 2
         self.shared_bytes_per_multiprocessor = 228 * 1024
         self.shared_bytes = 227 * 1024
-        self.waiter = lambda event: None
+        self.waiter = lambda event: event.synchronize()
+        self._peer_thread = None
+        self._background = ThreadPoolExecutor(1, "emulated-stream")
+        self._pending = deque()
         self.recording = None
         self.can_repeat = True
 
@@ -106,12 +123,18 @@ class EmulatedBackend(CudaBackend):
         pass
 
     def queue(self, step):
-        if self.recording is None:
+        """Steps run at once, unless one thread queues for several ranks whose kernels wait for each other."""
+        if self.recording is not None:
+            self.recording.append(step)
+        elif self._peer_thread in (None, threading.get_ident()):
+            self.event().synchronize()
             step()
         else:
-            self.recording.append(step)
+            self._pending.append(self._background.submit(step))
 
     def load(self, *files):
+        if "ranks/peer_reduction" in files:
+            self._peer_thread = threading.get_ident()
         for file in files:
             library(file)
 
@@ -122,7 +145,7 @@ class EmulatedBackend(CudaBackend):
         shape = np.array([*blocks, threads, shared, len(values), *(value.nbytes for value in values)])
         function = getattr(library(file), f"launch_{name}")
 
-        def step():
+        def step(arguments=arguments):  # Arrays must outlive the step.
             pointers = np.array([value.ctypes.data for value in values], np.uint64)
             fault = function(ctypes.c_void_p(shape.ctypes.data), ctypes.c_void_p(pointers.ctypes.data))
             assert not fault, f"{name}: {FAULTS[fault]}"
@@ -148,7 +171,8 @@ class EmulatedBackend(CudaBackend):
     def write(self, target, host):
         assert isinstance(target, DeviceArray) and host.nbytes == target.nbytes
         assert self.recording is None or isinstance(host, PinnedArray)
-        self.queue(lambda: np.copyto(as_bytes(target), as_bytes(np.ascontiguousarray(host))))
+        source = host if isinstance(host, PinnedArray) else np.array(host, order="C")
+        self.queue(lambda: np.copyto(as_bytes(target), as_bytes(source)))
 
     def copy(self, target, source):
         assert isinstance(source, DeviceArray) and source.nbytes == target.nbytes
@@ -158,15 +182,18 @@ class EmulatedBackend(CudaBackend):
 
     def download(self, array):
         assert self.recording is None and isinstance(array, DeviceArray) and array.flags.c_contiguous
+        self.wait()
         return np.array(array, subok=False)
 
     def event(self):
-        return SimpleNamespace(done=True)
+        while self._pending and self._pending[0].done():
+            self._pending.popleft().result()
+        return EmulatedEvent(self._pending[-1] if self._pending else None)
 
     def follow(self, event):
         pass
 
-    def record(self, steps):
+    def record(self, steps, is_nested=False):
         self.recording = recorded = []
         try:
             steps()
@@ -177,11 +204,11 @@ class EmulatedBackend(CudaBackend):
             for step in recorded:
                 step()
 
-        return replay
+        return replay if is_nested else lambda: self.queue(replay)
 
     def repeat(self, body):
         condition, outer = np.ones(1, np.uint32), self.recording
-        once = self.record(lambda: body(np.uint64(condition.ctypes.data)))
+        once = self.record(lambda: body(np.uint64(condition.ctypes.data)), is_nested=True)
         self.recording = outer
 
         def loop():
@@ -203,4 +230,5 @@ def install(patch):
     patch.setattr(discovery, "gpu_count", lambda: DEVICES)
     patch.setattr(discovery, "gpu_is_usable", lambda device: device < DEVICES)
     patch.setattr(discovery, "open_gpu", EmulatedBackend)
+    patch.setattr(peer_memory, "enable_access", lambda backend, other: None)
     patch.setattr(nccl, "load_nccl", lambda: None)  # The real one cannot reach emulated memory.

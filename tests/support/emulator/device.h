@@ -1,10 +1,12 @@
 // Just enough of CUDA for a host compiler to run the kernels. Blocks run one after another, and a
 // block's threads are fibers. Warp functions must be reached by every lane that has not returned.
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
+#include <thread>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -139,7 +141,9 @@ inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline void __syncwarp(unsigned = ~0u) { emulator::exchange(0, 0); }
 extern "C" inline void cudaGraphSetConditional(unsigned long long handle, unsigned value) { *(unsigned*)handle = value; }
 inline void __threadfence() {}
-inline void __threadfence_system() {}
+inline void __threadfence_system() { __sync_synchronize(); }
+inline unsigned long long clock_nanoseconds() { return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1); }
+inline void sleep_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(300)); }
 template <typename T> T __shfl_sync(unsigned, T value, int source) { return emulator::exchange(value, source & 31); }
 template <typename T> T __shfl_up_sync(unsigned, T value, int by) { return emulator::exchange(value, emulator::lane() - by); }
 template <typename T> T __shfl_down_sync(unsigned, T value, int by) { return emulator::exchange(value, emulator::lane() + by); }

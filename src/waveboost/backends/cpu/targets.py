@@ -10,7 +10,7 @@ from waveboost.backends.cpu.backend import CpuOperations
 from waveboost.backends.cpu.math.exact import sum_in_batches
 from waveboost.backends.cpu.runtime.compiler import helper, kernel
 from waveboost.backends.interface.targets import StoredTargets, TargetOperations
-from waveboost.structs.losses import RowTerm, ValueRange
+from waveboost.structs.losses import RowTerm, ValueRange, carried
 
 Weights: TypeAlias = np.ndarray | None
 
@@ -69,6 +69,9 @@ class CpuTargets(CpuOperations, TargetOperations):
         return np.array(
             [sum_in_batches(self.backend, targets.count, partial(write, each)) for each in parameters]
         )
+
+    def carry_digits(self, sums: np.ndarray) -> None:
+        sums[...] = carried(sums)
 
     def integer_weights(self, targets: StoredTargets, term: RowTerm, scale: float) -> np.ndarray:
         terms = np.empty(targets.count)

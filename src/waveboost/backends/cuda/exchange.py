@@ -14,6 +14,7 @@ class CudaExchange(Exchange):
     """`Exchange` on a GPU."""
 
     def __init__(self, backend: CudaBackend, spec: GrowthSpec, space: Workspace) -> None:
+        backend.load(FILE)
         self._spec, self._space = spec, space
         self.message = backend.empty(spec.message_capacity, np.int64)
 
@@ -31,7 +32,9 @@ class CudaExchange(Exchange):
         self._space.launch(FILE, "unpack_histograms", self._message_grid(), 256, self.message, part, parts)
 
     def pack_winners(self, children: int) -> None:
-        self._space.launch(FILE, "pack_winners", (children, 1), 64, self.message, np.int32(self._spec.rank))
+        ranks = np.int32(self._spec.rank), np.int32(self._spec.rank_count)
+        self._space.launch(FILE, "pack_winners", (children, 1), 64, self.message, *ranks)
 
     def unpack_winners(self, children: int) -> None:
-        self._space.launch(FILE, "unpack_winners", (children, 1), 64, self.message)
+        ranks = np.int32(self._spec.rank_count)
+        self._space.launch(FILE, "unpack_winners", (children, 1), 64, self.message, ranks)

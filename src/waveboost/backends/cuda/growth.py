@@ -1,5 +1,6 @@
 """Growing trees on a GPU."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
 from waveboost.backends.cuda.exchange import CudaExchange
 from waveboost.backends.cuda.gradients import USUAL_FORMULAS, PointwiseWriter
+from waveboost.backends.cuda.peers import PeerExchange, Peers
 from waveboost.backends.cuda.workspace import (
     GROUP,
     ROUTE_TILE_ROWS,
@@ -17,7 +19,13 @@ from waveboost.backends.cuda.workspace import (
     round_up,
 )
 from waveboost.backends.interface.gradients import GradientWriter
-from waveboost.backends.interface.growth import Exchange, GrowthOperations, Steps, TreeBuilder
+from waveboost.backends.interface.growth import (
+    Exchange,
+    GrowthOperations,
+    RecordedExchange,
+    Steps,
+    TreeBuilder,
+)
 from waveboost.backends.interface.growth_records import (
     Batch,
     FeatureLayout,
@@ -74,7 +82,7 @@ class CudaTreeBuilder(TreeBuilder):
         self._search_file = _search_file(spec)
         self._space = space = Workspace(backend, spec, rows)
         space.record["undivided_rows"] = self._undivided_rows()
-        self.can_repeat = backend.can_repeat and spec.rank_count == 1
+        self.can_repeat = backend.can_repeat
         backend.load(*self._files())
         self.exponent_counts, self.leaf_sums = space.exponent_counts, space.leaf_sums
         self._column_features = backend.upload(space.column_features)
@@ -106,8 +114,7 @@ class CudaTreeBuilder(TreeBuilder):
             self._rows.sparse is not None or len(self._space.column_features) > 0
         )
         files += ["splits/categorical_search"] * (self._spec.category_slots > 0)
-        files += ["tree/repeat"] * self.can_repeat
-        return files + ["ranks/exchange"] * (self._spec.rank_count > 1)
+        return files + ["tree/repeat"] * self.can_repeat
 
     def _parts(self, blocks_a_part: int, per_multiprocessor: int) -> int:
         """Into how many parts to cut the rows, so that the last blocks leave little of the card idle."""
@@ -119,6 +126,9 @@ class CudaTreeBuilder(TreeBuilder):
 
     def exchange(self) -> Exchange:
         return CudaExchange(self._backend, self._spec, self._space)
+
+    def peer_exchange(self, peers: Peers, share: Callable[[int], Array]) -> RecordedExchange:
+        return PeerExchange(peers, self._spec, self._space, share)
 
     def select(self, layout: FeatureLayout) -> None:
         space = self._space
@@ -233,7 +243,7 @@ class CudaTreeBuilder(TreeBuilder):
         That works only if a tile has each feature once, and no list is empty.
         """
         space = self._space
-        if space.row_bytes < GROUP or len(space.column_features) or self._spec.rank_count > 1:
+        if space.row_bytes < GROUP or len(space.column_features) or self._spec.row_ranks > 1:
             return 0
         return self._rows.count // (self._tiling().parts * _UNDIVIDED_SHARE)
 
@@ -250,14 +260,14 @@ class CudaTreeBuilder(TreeBuilder):
         )
 
     def find_splits(self) -> None:
-        searches = 2 * self._spec.rule("max_jobs") * self._spec.active_features
+        searches = 2 * self._spec.rule("max_jobs") * self._spec.held_features
         if self._rows.sparse is not None:
             self._space.launch(
                 "histograms/general_histogram", "fill_zero_bins", (self._space.blocks(searches, 8, 8), 1), 256
             )
         if self._spec.category_slots < len(self._spec.features):
             # It reads the nodes' rows before it waits, and among ranks the kernel ahead writes them.
-            grid, alone = (self._space.blocks(searches, 4, 4), 1), self._spec.rank_count == 1
+            grid, alone = (self._space.blocks(searches, 4, 4), 1), self._spec.row_ranks == 1
             self._space.launch(self._search_file, "search_thresholds", grid, 128, early=alone)
         if self._spec.category_slots:
             grid = self._category_blocks, 1

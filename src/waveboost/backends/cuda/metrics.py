@@ -34,7 +34,7 @@ class CudaMetrics(CudaOperations, MetricOperations):
         )
         total = self.backend.empty(SUM_WIDTH, np.int64)
 
-        def add_up(scores: Array) -> np.ndarray:
+        def add_up(scores: Array) -> Array:
             self.backend.clear(total)
             if loss < RowLoss.MULTI_LOGLOSS:
                 launch_over(self.backend, FILE, "sum_losses", targets.count, metric, scores, total)
@@ -49,6 +49,6 @@ class CudaMetrics(CudaOperations, MetricOperations):
                     scores,
                     total,
                 )
-            return self.backend.download(total)
+            return total
 
         return add_up

@@ -110,11 +110,11 @@ class CudaQueries(Queries):
         totals = backend.empty((len(cutoffs), SUM_WIDTH), np.int64)
         grid = (backend.blocks(self._count, THREADS), len(cutoffs))
 
-        def add_up(scores: Array) -> np.ndarray:
+        def add_up(scores: Array) -> Array:
             self._sort(scores)
             backend.clear(totals)
             backend.launch(FILE, "sum_queries", grid, THREADS, *tables, totals)
-            return backend.download(totals)
+            return totals
 
         return add_up
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from waveboost.backends.cuda import reduction
 from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
 from waveboost.backends.cuda.runtime.loops import launch_over
 from waveboost.backends.interface.targets import StoredTargets, TargetOperations
 from waveboost.structs.arrays import Array
-from waveboost.structs.losses import SUM_WIDTH, RowTerm, ValueRange
+from waveboost.structs.losses import SUM_DIGITS, SUM_WIDTH, RowTerm, ValueRange
 
 FILE = "losses/targets"
 NUMBERS = np.dtype([("values", np.uint64), ("width", np.int64)])
@@ -75,6 +76,10 @@ class CudaTargets(CudaOperations, TargetOperations):
                 totals[index],
             )
         return self.backend.download(totals)
+
+    def carry_digits(self, sums: Array) -> None:
+        count = sums.size // SUM_WIDTH
+        self.backend.launch(reduction.FILE, "carry_digits", count, SUM_WIDTH, sums, np.int32(SUM_DIGITS))
 
     def integer_weights(self, targets: StoredTargets, term: RowTerm, scale: float) -> Array:
         units = self.backend.empty(targets.count, np.int64)

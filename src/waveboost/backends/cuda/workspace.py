@@ -62,7 +62,7 @@ class Workspace:
             category_slots=spec.category_slots,
             node_capacity=self.node_capacity,
             plane_cells=self.plane_cells,
-            rank_count=spec.rank_count,
+            rank_count=spec.row_ranks,
         )
         self._arrays: list[Array] = []
         self._features = backend.upload(spec.features.view(np.uint8))
@@ -89,7 +89,7 @@ class Workspace:
         )
         self.column_features = np.flatnonzero(dense & ~self._packable).astype(np.int32)
         packable = int(self._packable.sum())
-        selected_bytes = packed_row_bytes(min(packable, self._spec.active_features))
+        selected_bytes = packed_row_bytes(min(packable, self._spec.held_features))
         # Packing a round's own features pays when it shortens the rows by a fifth.
         self.repacks = 5 * selected_bytes <= 4 * packed_row_bytes(packable) and packable > 0
         self.row_bytes = selected_bytes if self.repacks else packed_row_bytes(packable)

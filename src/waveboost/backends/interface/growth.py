@@ -77,6 +77,16 @@ class Exchange(Protocol):
         """Make every rank's best splits the candidates of the next plan."""
 
 
+class RecordedExchange(Protocol):
+    """The steps with which devices exchange a wave's results without the host."""
+
+    def sum_histograms(self) -> None:
+        """Replace this rank's part of the histograms that were just built with their sums over the ranks."""
+
+    def gather_winners(self) -> None:
+        """Make the best of all ranks' splits the candidates of the next plan."""
+
+
 class TreeBuilder(RowSteps, TreeSteps, Protocol):
     """A back end's memory and steps for growing trees."""
 

@@ -30,6 +30,9 @@ class GrowthSpec:
     batch: int
     """The trees that grow in the same waves."""
     active_features: int
+    """Those that a round's trees may use."""
+    held_features: int
+    """The most of those in one rank's histograms."""
     node_features: int
     feature_cells: np.ndarray
     """By feature: its bins, and the empty cells that align the next feature's."""
@@ -38,6 +41,8 @@ class GrowthSpec:
     node_capacity: int
     rank: int
     rank_count: int
+    row_ranks: int
+    """Among how many ranks the rows are divided: all, or one where they divide the columns."""
     parts: int
     """Into how many parts the ranks divide the split search: one, or one each."""
 
@@ -73,9 +78,9 @@ class GrowthSpec:
 
     @cached_property
     def message_capacity(self) -> int:
-        if self.rank_count == 1:
-            return 0
         children = 2 * self.rule("max_jobs")
+        if self.row_ranks == 1:
+            return self.winner_words(children)
         width = min(self.cells, self.cells // self.parts + 1 + int(self.feature_cells.max(initial=0)))
         return max(self.histogram_words(children * self.batch, width), self.winner_words(children))
 
@@ -85,10 +90,11 @@ class FeatureLayout:
     """The features that a round's trees may use, and where their bins lie in a histogram. All int32."""
 
     active: np.ndarray
+    """Those in this rank's histograms."""
     first_cells: np.ndarray
     """By feature, or -1."""
     ordinals: np.ndarray
-    """By feature: its position in `active`."""
+    """By feature: its position among all the round's features."""
     numeric: np.ndarray
     """With `categorical`, the features that this rank searches."""
     categorical: np.ndarray

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
-import numpy as np
-
 from waveboost.backends.interface.targets import StoredTargets
 from waveboost.structs.arrays import Array
 from waveboost.structs.losses import LinkFunction, RowLoss
 
-MetricSum: TypeAlias = Callable[[Array], np.ndarray]
-"""Takes scores [trees a round][rows], and returns this rank's exact sums on the host."""
+MetricSum: TypeAlias = Callable[[Array], Array]
+"""Takes scores [trees a round][rows], and returns this rank's exact sums in the back end's memory."""
 
 
 class MetricOperations(Protocol):

@@ -38,5 +38,8 @@ class TargetOperations(Protocol):
     ) -> np.ndarray:
         """For each parameter, the exact sum of the rows' terms, on the host."""
 
+    def carry_digits(self, sums: Array) -> None:
+        """One round of carries in exact sums, which leaves room in each digit for any number of ranks."""
+
     def integer_weights(self, targets: StoredTargets, term: RowTerm, scale: float) -> Array:
         """Each row's weighted term times `scale`, rounded to int64."""

@@ -33,10 +33,10 @@ INLINE void for_each_list(const Workspace& space, Lists lists, i64* message, int
   }
 }
 
-KERNEL pack_histograms(Workspace space, i64* message, int parts) {
+KERNEL pack_histograms(Workspace first_tree, i64* message, int parts) {
   await_inputs();
-  const Lists lists = count_lists(space);
-  space = of_this_tree(space);
+  const Lists lists = count_lists(first_tree);
+  const Workspace space = of_this_tree(first_tree);
   for (int part = 0; part < parts; part++)
     for_each_list(space, lists, message, part, parts,
                   [&](i64* entry, int child, int id, int first, int cells, int width) {
@@ -55,10 +55,10 @@ KERNEL pack_histograms(Workspace space, i64* message, int parts) {
                   });
 }
 
-KERNEL unpack_histograms(Workspace space, i64* message, int part, int parts) {
+KERNEL unpack_histograms(Workspace first_tree, i64* message, int part, int parts) {
   await_inputs();
-  const Lists lists = count_lists(space);
-  space = of_this_tree(space);
+  const Lists lists = count_lists(first_tree);
+  const Workspace space = of_this_tree(first_tree);
   for_each_list(space, lists, message, part, parts,
                 [&](i64* entry, int child, int id, int first, int cells, int width) {
                   Node& node = space.nodes[id];
@@ -73,21 +73,21 @@ KERNEL unpack_histograms(Workspace space, i64* message, int part, int parts) {
 
 // A winners message is [child][tree][rank][candidate, category set]. Each rank fills its own entries and
 // zeroes the others, so that a sum gathers them. The grid is (children, 1, trees).
-INLINE u32* winner_entry(const Workspace& space, i64* message, int rank, int& words) {
+INLINE u32* winner_entry(const Workspace& space, i64* message, int rank, int ranks, int& words) {
   words = sizeof(Candidate) / 4 + (space.rules.set_words + 1) / 2 * 2;
-  return (u32*)message + (((i64)blockIdx.x * gridDim.z + blockIdx.z) * space.rank_count + rank) * words;
+  return (u32*)message + (((i64)blockIdx.x * gridDim.z + blockIdx.z) * ranks + rank) * words;
 }
 
 INLINE void copy_set(u32* target, const u32* source, int words) {
   for (int word = threadIdx.x; word < words; word += blockDim.x) target[word] = source[word];
 }
 
-KERNEL pack_winners(Workspace space, i64* message, int rank) {
+KERNEL pack_winners(Workspace first_tree, i64* message, int rank, int ranks) {
   await_inputs();
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   int words, child = blockIdx.x;
-  u32* entries = winner_entry(space, message, 0, words);
-  for (int at = threadIdx.x; at < words * space.rank_count; at += blockDim.x) entries[at] = 0;
+  u32* entries = winner_entry(space, message, 0, ranks, words);
+  for (int at = threadIdx.x; at < words * ranks; at += blockDim.x) entries[at] = 0;
   __syncthreads();
   if (space.state->finished || child >= space.state->children || !space.winners[child]) return;
   const Candidate& best = candidate_of(space, child, ~(u32)space.winners[child]);
@@ -97,14 +97,14 @@ KERNEL pack_winners(Workspace space, i64* message, int rank) {
   if (slot >= 0) copy_set((u32*)(own + 1), candidate_set_of(space, child, slot), space.rules.set_words);
 }
 
-KERNEL unpack_winners(Workspace space, i64* message) {
+KERNEL unpack_winners(Workspace first_tree, i64* message, int ranks) {
   await_inputs();
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   int words, child = blockIdx.x;
   if (space.state->finished || child >= space.state->children) return;
-  const Candidate* best = (Candidate*)winner_entry(space, message, 0, words);
-  for (int rank = 1; rank < space.rank_count; rank++) {
-    const Candidate* other = (Candidate*)winner_entry(space, message, rank, words);
+  const Candidate* best = (Candidate*)winner_entry(space, message, 0, ranks, words);
+  for (int rank = 1; rank < ranks; rank++) {
+    const Candidate* other = (Candidate*)winner_entry(space, message, rank, ranks, words);
     if (winner_key(*other) > winner_key(*best)) best = other;
   }
   if (best->gain <= 0) return;
