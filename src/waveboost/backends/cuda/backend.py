@@ -4,15 +4,16 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent import futures
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from waveboost.backends.cuda.runtime import compiler, early_launch, graph_loop
+from waveboost.backends.cuda.runtime import compiler, driver, early_launch, graph_loop
+from waveboost.backends.cuda.runtime.context import bound_to_gpu, current_gpu, primary_context
 from waveboost.backends.cuda.runtime.handles import Event, KernelArgument
-from waveboost.backends.cuda.runtime.memory_pool import Pool
+from waveboost.backends.cuda.runtime.memory_pool import Owned, PinnedBytes, Pool
 from waveboost.backends.interface.backend import Backend
 from waveboost.backends.interface.binning import BinningOperations
 from waveboost.backends.interface.curves import CurveOperations
@@ -76,6 +77,13 @@ def _forget_frames(error: BaseException) -> None:
         entry.tb_next, entry = None, entry.tb_next
 
 
+class _Entries(threading.local):
+    """What each of a thread's open `with backend` blocks must undo."""
+
+    def __init__(self) -> None:
+        self.stack: list[tuple[int, Any, Any]] = []
+
+
 class CudaBackend(Backend):
     """One GPU, with a stream and a memory pool of its own. Its operations only queue work."""
 
@@ -87,34 +95,50 @@ class CudaBackend(Backend):
 
         self.xp = cupy
         self.gpu = device
-        with cupy.cuda.Device(device) as card:
-            self.architecture = int(card.compute_capability)
-            self.multiprocessors: int = card.attributes["MultiProcessorCount"]
-            self.shared_bytes_per_multiprocessor: int = card.attributes["MaxSharedMemoryPerMultiprocessor"]
-            self.shared_bytes: int = max(
-                card.attributes["MaxSharedMemoryPerBlockOptin"], _DEFAULT_SHARED_BYTES
-            )
-            self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._context = primary_context(device)
+        self._stream_type = bound_to_gpu(cupy.cuda.Stream, device)
+        self._event_type = bound_to_gpu(cupy.cuda.Event, device)
+        with current_gpu(device):
+            self._read_limits()
+            self.stream = self._stream_type(non_blocking=True)
         self._launches_early = early_launch.is_available(self.architecture)
         self.can_repeat = graph_loop.is_available()
         # A pool of its own, so that a finished fit can give back exactly what it took.
-        self.pool = Pool(_allocate)
+        self.pool = Pool(_allocate, self._context)
         self.memory_name = f"memory on GPU {device}"
         self.waiter: Callable[[Event], None] = lambda event: event.synchronize()
         """Waits for an event. A collective puts in one that also watches the other ranks."""
-        self._contexts: list[ExitStack] = []
+        self._entries = _Entries()
+
+    def _read_limits(self) -> None:
+        card, attributes = driver.card_of(self.gpu), self.xp.cuda.Device(self.gpu).attributes
+        assert card is not None
+        # CuPy's `compute_capability` selects the GPU, which would stay the thread's default.
+        self.architecture = card.architecture
+        self.multiprocessors: int = attributes["MultiProcessorCount"]
+        self.shared_bytes_per_multiprocessor: int = attributes["MaxSharedMemoryPerMultiprocessor"]
+        self.shared_bytes: int = max(attributes["MaxSharedMemoryPerBlockOptin"], _DEFAULT_SHARED_BYTES)
 
     def __enter__(self) -> Self:
-        context = ExitStack()
-        context.enter_context(self.xp.cuda.Device(self.gpu))
-        context.enter_context(self.stream)
-        context.enter_context(self.xp.cuda.using_allocator(self._pointer))
-        self._contexts.append(context)
+        # By hand, since one thread may enter every GPU's back end in every round.
+        stream, allocator = self.stream, self.xp.cuda.using_allocator(self._pointer)
+        earlier = self._context.make_current()
+        try:
+            stream.__enter__()
+        except BaseException:
+            self._context.restore(earlier)
+            raise
+        allocator.__enter__()
+        self._entries.stack.append((earlier, stream, allocator))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._contexts.pop().close()
-        self._leave_with(exception[1])
+        earlier, stream, allocator = self._entries.stack.pop()
+        allocator.__exit__(None, None, None)
+        stream.__exit__(None, None, None)  # CuPy puts back the stream of whichever GPU is current.
+        self._context.restore(earlier)
+        if exception[1] is not None:
+            self._leave_with(exception[1])
 
     def _leave_with(self, error: object) -> None:
         if not isinstance(error, BaseException):
@@ -126,8 +150,11 @@ class CudaBackend(Backend):
 
     def _pointer(self, size: int) -> Any:
         cuda = self.xp.cuda
-        if size == 0 or cuda.runtime.getDevice() != self.gpu:  # The user's table may be on another GPU.
-            return cuda.MemoryPointer(cuda.Memory(size), 0)
+        if size == 0:
+            return cuda.MemoryPointer(cuda.Memory(0), 0)
+        if (gpu := cuda.runtime.getDevice()) != self.gpu:  # The user's table may be on another GPU.
+            owned = Owned(cuda.Memory(size), primary_context(gpu))
+            return cuda.MemoryPointer(cuda.UnownedMemory(owned.resource.ptr, size, owned, gpu), 0)
         lease = self.pool.lease(size)
         return cuda.MemoryPointer(cuda.UnownedMemory(lease.block.ptr, size, lease, self.gpu), 0)
 
@@ -146,11 +173,11 @@ class CudaBackend(Backend):
                 _loaded[self.gpu, file] = kernels
 
     def _allow_all_shared_memory(self, kernel: Any) -> None:
-        driver = self.xp.cuda.driver
+        api = self.xp.cuda.driver
         if self.shared_bytes > _DEFAULT_SHARED_BYTES:
-            static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.ptr)
-            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(kernel.ptr, limit, self.shared_bytes - static)
+            static = api.funcGetAttribute(api.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel.ptr)
+            limit = api.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            api.funcSetAttribute(kernel.ptr, limit, self.shared_bytes - static)
 
     def launch(
         self,
@@ -192,8 +219,7 @@ class CudaBackend(Backend):
         """Host memory that copies reach at full speed, and without holding up the host."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         memory = self.xp.cuda.PinnedMemory(max(size, 1), self.xp.cuda.runtime.hostAllocPortable)
-        buffer = self.xp.cuda.PinnedMemoryPointer(memory, 0)
-        return np.frombuffer(buffer, np.uint8, size).view(dtype).reshape(shape)
+        return np.asarray(PinnedBytes(memory, size, self._context)).view(dtype).reshape(shape)
 
     def clear(self, array: Array) -> None:
         if array.nbytes:
@@ -231,7 +257,7 @@ class CudaBackend(Backend):
 
     def event(self) -> Event:
         """A mark after the work queued so far, for `waiter`."""
-        event = self.xp.cuda.Event(disable_timing=True)
+        event = self._event_type(disable_timing=True)
         event.record(self.stream)
         return event
 
@@ -248,13 +274,14 @@ class CudaBackend(Backend):
         try:
             steps()
         finally:
-            graph = self.stream.end_capture()
+            graph = Owned(self.stream.end_capture(), self._context)
         stream = self.stream
-        return lambda: graph.launch(stream)
+        graph.resource.upload(stream)  # Or the first launch would, and might wait for the GPU to do so.
+        return lambda: graph.resource.launch(stream)
 
     def repeat(self, body: Callable[[np.uint64], None]) -> None:
         """Add a loop to the recording under way. A kernel of `body` sets the condition that it is given."""
-        outer, inner = self.stream, self.xp.cuda.Stream(non_blocking=True)
+        outer, inner = self.stream, self._stream_type(non_blocking=True)
         with graph_loop.recording(outer.ptr, inner.ptr) as condition:
             self.stream = inner
             try:

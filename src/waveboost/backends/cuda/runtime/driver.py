@@ -11,6 +11,7 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _MAJOR_CAPABILITY, _MINOR_CAPABILITY = 75, 76
+_DEVICE_OF_POINTER = 9
 
 
 class Status(IntEnum):
@@ -92,6 +93,21 @@ def _card(library: ctypes.CDLL, number: int) -> Card:
     library.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR_CAPABILITY, device)
     library.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
     return Card(name.value.decode(), 10 * major.value + minor.value, memory.value, bus_id.value.decode())
+
+
+def retain_primary_context(number: int) -> tuple[int, int]:
+    """Open a GPU's shared context for the life of the process. Returns the status and the handle."""
+    library, device, context = _load_library(), ctypes.c_int(), ctypes.c_void_p()
+    status = library.cuInit(0) or library.cuDeviceGet(ctypes.byref(device), number)
+    status = status or library.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+    return status, context.value or 0
+
+
+def gpu_of_address(address: int) -> int | None:
+    """The GPU whose memory this is, if the driver knows."""
+    number, pointer = ctypes.c_int(), ctypes.c_uint64(address)
+    status = _load_library().cuPointerGetAttribute(ctypes.byref(number), _DEVICE_OF_POINTER, pointer)
+    return None if status or number.value < 0 else number.value
 
 
 def card_is_plugged_in() -> bool:

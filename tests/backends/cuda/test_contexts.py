@@ -1,0 +1,185 @@
+"""The real back end over a pretend CuPy: which contexts it opens, and when it frees."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import fake_cupy
+
+from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime.context import current_gpu
+from waveboost.backends.cuda.runtime.memory_pool import Owned, frees_postponed
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    with fake_cupy.installed(monkeypatch) as machine:
+        yield machine
+
+
+def in_new_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def resources_of(machine, backend):
+    with backend:
+        return [
+            machine.thread.allocator(1000),
+            backend.pinned((2, 3), np.int32),
+            backend.record(lambda: None),
+        ]
+
+
+def frees(machine):
+    """Of the kinds that may wait for the GPU."""
+    kinds = {"free Memory", "free PinnedMemory", "free Graph"}
+    return sorted(name for name, _ in machine.calls if name in kinds)
+
+
+def test_cupy_s_own_way_opens_gpu_0_too(machine):
+    with machine.cuda.Device(2):
+        pass
+    assert machine.opened == {0, 2}
+
+
+def test_current_gpu_leaves_a_thread_without_a_context_as_it_was(machine):
+    with pytest.raises(ZeroDivisionError), current_gpu(2):
+        assert machine.get_device() == 2
+        raise ZeroDivisionError
+    assert (machine.opened, machine.get_context(), machine.get_device()) == ({2}, 0, 0)
+
+
+def test_current_gpu_puts_back_the_caller_s_gpu(machine):
+    machine.set_device(1)
+    with current_gpu(2):
+        with current_gpu(3):
+            assert machine.get_device() == 3
+        assert machine.get_device() == 2
+    assert (machine.opened, machine.get_device()) == ({1, 2, 3}, 1)
+
+
+def test_a_thread_keeps_the_context_of_its_default_gpu(machine):
+    with current_gpu(0):
+        inside = machine.get_context()
+    assert machine.get_context() == inside != 0
+
+
+def test_a_back_end_opens_only_its_gpu_whichever_thread_drops_its_things(machine):
+    backend = CudaBackend(2)
+    things = [backend, *resources_of(machine, backend)]
+    with backend:
+        things.append(backend.event())
+    del backend
+    in_new_thread(things.clear)
+    freed = {name for name, _ in machine.calls if name.startswith("free")}
+    assert freed == {f"free {kind}" for kind in ("Memory", "PinnedMemory", "Graph", "Event", "Stream")}
+    assert machine.opened == {2} and machine.get_context() == 0
+
+
+def test_back_ends_nest_and_move_between_threads(machine):
+    first, second, thread = CudaBackend(2), CudaBackend(3), machine.thread
+
+    def state():
+        return machine.get_context(), list(thread.streams), thread.allocator
+
+    def nest():
+        before = state()
+        with first:
+            outer = state()
+            with second, first:
+                assert (machine.get_device(), thread.streams[-1]) == (2, first.stream)
+            assert state() == outer
+        assert state() == before
+
+    nest()
+    with first:
+        in_new_thread(nest)
+    assert machine.opened == {2, 3}
+
+
+def test_a_graph_is_uploaded_before_its_first_launch(machine):
+    with CudaBackend(2) as backend:
+        launch = backend.record(lambda: None)
+        assert machine.calls[-1] == ("upload", 2)
+        launch()
+        assert machine.calls[-1] == ("launch", 2)
+
+
+def test_pinned_memory_lives_as_long_as_any_view_of_it(machine):
+    with CudaBackend(2) as backend:
+        row = backend.pinned((2, 3), np.int32)[1]
+        row[:] = 7
+        assert not frees(machine) and row.tolist() == [7, 7, 7]
+        del row
+        assert frees(machine) == ["free PinnedMemory"]
+        assert backend.pinned(0, np.int32).shape == (0,)
+
+
+@pytest.mark.parametrize("release_first", [False, True])
+def test_nothing_is_freed_until_the_last_postponement_closes(machine, release_first):
+    backend = CudaBackend(2)
+    things = resources_of(machine, backend)
+    steps = [things.clear, backend.release]
+    in_new_thread(frees_postponed().__enter__)
+    with frees_postponed():
+        for step in reversed(steps) if release_first else steps:
+            in_new_thread(step)
+    assert not frees(machine)
+    frees_postponed().__exit__(None, None, None)
+    assert frees(machine) == ["free Graph", "free Memory", "free PinnedMemory"]
+    assert machine.opened == {2}
+
+
+def test_spare_blocks_stay_in_use_while_frees_are_postponed(machine):
+    with CudaBackend(2) as backend, frees_postponed():
+        for mebibytes in (66, 68, 66, 68):
+            backend.pool.lease(mebibytes * 2**20)
+        assert machine.calls.count(("create Memory", 2)) == 2
+
+
+def test_a_block_that_dies_in_a_cycle_leaves_the_pool_sound(machine):
+    with CudaBackend(2) as backend:
+        cycle = [backend.pool.lease(1000)]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+        assert backend.pool.lease(1000).block.ptr
+
+
+@pytest.mark.parametrize("was_on", [False, True])
+def test_the_collector_is_off_meanwhile_and_then_as_it_was(was_on):
+    (gc.enable if was_on else gc.disable)()
+    try:
+        with pytest.raises(ZeroDivisionError), frees_postponed():
+            with frees_postponed():
+                pass
+            assert not gc.isenabled()
+            raise ZeroDivisionError
+        assert gc.isenabled() == was_on
+    finally:
+        gc.enable()
+
+
+def test_a_postponement_waits_for_a_free_that_has_begun():
+    begun, may_end, order = threading.Event(), threading.Event(), []
+
+    class SlowToFree:
+        def __del__(self):
+            begun.set()
+            may_end.wait(10)
+            order.append("freed")
+
+    def postpone():
+        with frees_postponed():
+            order.append("postponed")
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit([Owned(SlowToFree())].clear)
+        assert begun.wait(10)
+        with pytest.raises(TimeoutError):
+            pool.submit(postpone).result(0.05)
+        may_end.set()
+    assert order == ["freed", "postponed"]
