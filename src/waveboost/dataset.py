@@ -19,6 +19,7 @@ from waveboost.errors import InputError
 from waveboost.parameters import Config
 from waveboost.structs.rows import BinLayout, Shard
 from waveboost.structs.schema import Schema
+from waveboost.tables.arrays import to_host
 from waveboost.tables.batches import Sequence
 from waveboost.tables.inputs import as_array, is_on_gpu, rows_of
 from waveboost.tables.schema_inference import feature_names
@@ -182,7 +183,7 @@ class Dataset:
         """Some rows, in ascending order, with their fields and this Dataset's bins."""
         contents = self._opened()
         rows = as_array(list(used_indices) if isinstance(used_indices, set) else used_indices, "used_indices")
-        rows = rows if isinstance(rows, np.ndarray) else rows.get()
+        rows = to_host(rows)
         if rows.ndim != 1 or rows.dtype.kind not in "iu" or len(rows) == 0:
             raise InputError("used_indices must be a list of one or more row numbers.")
         rows = np.sort(rows).astype(np.int64, copy=False)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import type_of_target
 
+from waveboost.backends.cuda.runtime.context import current_gpu_of
 from waveboost.callback import Callback
 from waveboost.errors import InputError
 from waveboost.estimators.base import LGBMModel, Part, arguments_of
@@ -136,10 +137,11 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         )
         if raw_score or pred_leaf or pred_contrib or self._gives_raw_scores():
             return result
-        chosen = result.argmax(1) if result.ndim == 2 else (result > 0.5) * 1
-        if self._classes.dtype.kind not in "biuf":  # A GPU array cannot hold text.
-            return self._classes[to_host(chosen)]
-        return to_device_of(chosen, self._classes)[chosen]
+        with current_gpu_of(result):
+            chosen = result.argmax(1) if result.ndim == 2 else (result > 0.5) * 1
+            if self._classes.dtype.kind not in "biuf":  # A GPU array cannot hold text.
+                return self._classes[to_host(chosen)]
+            return to_device_of(chosen, self._classes)[chosen]
 
     def predict_proba(
         self,
@@ -158,7 +160,8 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
         )
         if raw_score or pred_leaf or pred_contrib or self._gives_raw_scores() or result.ndim == 2:
             return result
-        return library_of(result).stack([1 - result, result], 1)
+        with current_gpu_of(result):
+            return library_of(result).stack([1 - result, result], 1)
 
     def _gives_raw_scores(self) -> bool:
         is_custom = not self.booster_._model.objective

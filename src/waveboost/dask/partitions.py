@@ -13,6 +13,7 @@ from scipy import optimize, sparse
 from waveboost.dask.worker import Rows
 from waveboost.errors import InputError
 from waveboost.ranks.placement import split_rows
+from waveboost.tables.arrays import to_host
 
 _BY_ROW = ("data", "label", "weight", "init_score", "qid")
 _ARGUMENT_NAMES = {"data": "X", "label": "y"}
@@ -154,7 +155,7 @@ def _assemble(pieces: dict[str, list[Any]], query_sizes: np.ndarray | None) -> R
 def _on_host(values: Any) -> np.ndarray:
     if hasattr(values, "to_numpy"):
         return np.asarray(values.to_numpy())
-    return np.asarray(values.get() if hasattr(values, "__cuda_array_interface__") else values)
+    return to_host(values) if hasattr(values, "__cuda_array_interface__") else np.asarray(values)
 
 
 def _runs(part: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from waveboost.backends.cpu.backend import CpuBackend
 from waveboost.errors import InputError
 from waveboost.structs.rows import Targets
 from waveboost.tables import columns
+from waveboost.tables.arrays import to_host
 from waveboost.tables.columns import NUMBER_KINDS, Column
 from waveboost.tables.inputs import as_array, as_frame, is_on_gpu
 
@@ -111,7 +112,7 @@ def _numbers(value: Any, name: str) -> np.ndarray:
             f"{name} must be a list, an array or a column of numbers, not {type(value).__name__}."
         )
     if array.dtype.kind in NUMBER_KINDS:
-        return array if isinstance(array, np.ndarray) else array.get()
+        return to_host(array)
     if array.dtype.kind not in "OUT":
         raise InputError(f"{name} has the type {array.dtype}. Convert it to real numbers.")
     return _column_numbers(columns.from_objects(array.reshape(-1), name), name).reshape(array.shape)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from waveboost.backends import Backend, open_backend
+from waveboost.backends.cuda.runtime.context import current_gpu
 from waveboost.errors import DeviceError
 from waveboost.model.model import Model
 from waveboost.prediction.device_model import DeviceModel, OutputKind
@@ -60,7 +61,7 @@ def predict(
     with gpu_state.entered(keep_memory=table.on_gpu and output in ("value", "raw")):
         results = run(gpu_state.device_model)
     if table.on_gpu and isinstance(like, getattr(sys.modules.get("torch"), "Tensor", ())):
-        with results.device:
+        with current_gpu(gpu):
             return sys.modules["torch"].from_dlpack(results)
     return results
 
@@ -118,7 +119,7 @@ def _empty_results(model: Model, table: Table, output: OutputKind) -> Array:
     import cupy
 
     try:
-        with cupy.cuda.Device(table.device):
+        with current_gpu(table.device):
             return cupy.empty((table.row_count, width), dtype)
     except MemoryError as error:
         raise _out_of_memory(table.device, error) from error

@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from waveboost.backends.cuda.runtime.context import current_gpu_of
 from waveboost.tables.inputs import as_array
 
 
 def to_host(values: Any) -> np.ndarray:
     array = as_array(values)
-    return array if isinstance(array, np.ndarray) else array.get()
+    if isinstance(array, np.ndarray):
+        return array
+    with current_gpu_of(array):
+        return array.get()
 
 
 def library_of(array: Any) -> Any:
@@ -23,5 +27,5 @@ def to_device_of(array: Any, host: np.ndarray) -> Any:
     library = library_of(array)
     if library.__name__ != "cupy":
         return library.asarray(host, device=array.device)
-    with array.device:
+    with current_gpu_of(array):
         return library.asarray(host)

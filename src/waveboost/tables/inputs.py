@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from waveboost.backends.cuda.runtime import driver
+from waveboost.backends.cuda.runtime.context import current_gpu, current_gpu_of
 from waveboost.errors import DeviceError, InputError
 from waveboost.tables import columns
 from waveboost.tables.batches import Batches, Sequence
@@ -104,7 +106,9 @@ def rows_of(data: Any, source: Source, rows: Selection) -> Any:
     if isinstance(source, Sparse) and source.names is None:
         return source.matrix[rows]
     if source.names is None or isinstance(data, np.ndarray):
-        return as_array(data)[rows]
+        array = as_array(data)
+        with current_gpu_of(array):
+            return array[rows]
     import narwhals
 
     return narwhals.from_native(data)[rows].to_native()
@@ -148,13 +152,21 @@ def _as_cupy(data: Any) -> Any:
         ) from error
 
     speaks_dlpack = hasattr(data, "__dlpack_device__")
-    with cupy.cuda.Device(data.__dlpack_device__()[1] if speaks_dlpack else None):
+    with current_gpu(data.__dlpack_device__()[1] if speaks_dlpack else _gpu_holding(data)):
         # Either protocol orders the current stream after the producer's. Back ends use other streams.
         is_foreign = speaks_dlpack and not isinstance(data, cupy.ndarray)
         array = cupy.from_dlpack(data) if is_foreign else cupy.asarray(data)
         cupy.cuda.get_current_stream().synchronize()
         cupy.cuda.Stream.null.synchronize()
     return array
+
+
+def _gpu_holding(data: Any) -> int:
+    """The CUDA array interface names no device. An empty array has no address either, so any GPU will do."""
+    import cupy
+
+    gpu = driver.gpu_of_address(data.__cuda_array_interface__["data"][0])
+    return cupy.cuda.runtime.getDevice() if gpu is None else gpu
 
 
 def _from_array(data: Any) -> Source:
@@ -235,7 +247,9 @@ def _stack_sparse(parts: Any) -> Sparse:
 def _from_sparse(data: Any, names: tuple[str, ...] | None = None) -> Sparse:
     import scipy.sparse
 
-    data = data if scipy.sparse.issparse(data) else data.get()
+    if not scipy.sparse.issparse(data):
+        with current_gpu_of(data.data):
+            data = data.get()
     if data.ndim != 2 or data.dtype.kind not in NUMBER_KINDS:
         raise InputError(f"Sparse data must be a table of real numbers, not {data.shape} of {data.dtype}.")
     if data.format in ("csr", "csc"):

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from waveboost.backends.cuda.runtime.context import current_gpu_of
 from waveboost.tables.columns import Column, precision_of
 
 Selection: TypeAlias = range | np.ndarray
@@ -118,11 +119,11 @@ class DeviceMatrix(Matrix):
         self.device = array.device.id
 
     def column(self, position: int, rows: Selection) -> Column:
-        with self.array.device:
+        with current_gpu_of(self.array):
             return Column(self.array[indexer(rows), position].get())
 
     def fill(self, out: np.ndarray, rows: Selection, columns: Selection) -> None:
-        with self.array.device:
+        with current_gpu_of(self.array):
             out[...] = self.part(rows, columns).get()
 
 
