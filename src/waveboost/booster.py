@@ -66,9 +66,14 @@ class Booster:
     def _start(self, params: dict[str, Any], train_set: Dataset, start_model: Model | None) -> None:
         config = training_config(params, train_set)
         given = _merged(train_set.get_params(), params)  # Once it is binned, a Dataset lists defaults too.
-        self._reset(Session(config, train_set, start_model), given, Predictor(config))
+        session = Session(config, train_set, start_model)
+        self._reset(session, given, Predictor(config, session.gpu))
         objective = canonicalize(params).get("objective")
         self._objective = objective if callable(objective) else None
+
+    def _go_on_with(self, session: Session) -> Session:
+        self._source, self._predictor = session, Predictor(self._predictor.config, session.gpu)
+        return session
 
     def _hold(self, model: Model, params: dict[str, Any] | None) -> None:
         merged = _merged(model.parameters, params or {})
@@ -119,7 +124,8 @@ class Booster:
     def _predict_with(self, params: dict[str, Any]) -> None:
         """Take over those of the parameters that say where and how to predict."""
         merged = _merged(self.params, _machine_params(params))
-        self._predictor, self.params = Predictor(resolve(_machine_params(merged))), merged
+        config = resolve(_machine_params(merged))
+        self.params, self._predictor = merged, Predictor(config, self._predictor.training_gpu)
 
     def _keep_best_rounds(self) -> None:
         self._source = self.free_dataset()._rounds(0, None)
@@ -191,7 +197,7 @@ class Booster:
             self._source.reconfigure(config)
         else:
             config = resolve(merged)
-        self.params, self._predictor = merged, Predictor(config)
+        self.params, self._predictor = merged, Predictor(config, self._predictor.training_gpu)
         return self
 
     def update(self, train_set: Dataset | None = None, fobj: custom.Function | None = None) -> bool:
@@ -201,9 +207,9 @@ class Booster:
         """
         session = self._session
         if train_set is not None and train_set is not session.sets[0]:
-            session = self._source = session.restarted(train_set, session.config)
+            session = self._go_on_with(session.restarted(train_set, session.config))
         if fobj is not None and session.config.objective != "custom":
-            session = self._source = session.without_objective()
+            session = self._go_on_with(session.without_objective())
             self.params = _merged(
                 self.params, {"objective": "custom", "metric": session.config.metric or "none"}
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from waveboost.backends import Backend, open_backend
+from waveboost.backends.cuda.runtime.choice import least_busy_gpu, preferred_gpu
 from waveboost.collectives.base import Collective
 from waveboost.data.bin_finding import sample_rows
 from waveboost.data.contents import FILE_PARAMETERS, Contents
@@ -20,7 +21,7 @@ from waveboost.tables.schema_inference import feature_positions, infer_schema
 from waveboost.tables.sources import pick
 from waveboost.utils import log
 
-_DEVICE_PARAMETERS = ("device_type", "gpu_device_id", "num_threads")
+_DEVICE_PARAMETERS = ("device_type", "gpu_device_id", "gpu_device_id_list", "num_threads")
 
 
 @dataclass(frozen=True)
@@ -117,8 +118,14 @@ class Binner:
     def _open_backend(self, config: Config) -> Backend:
         holder = self.contents.raw_rows("Binning")[0].device
         if config.device_type == "cuda" or (config.device_type == "auto" and holder is not None):
-            return open_backend("cuda", config.gpu_device_id if config.gpu_device_id >= 0 else holder or 0)
+            gpu = preferred_gpu(config, self._reference_gpu() if holder is None else holder)
+            return open_backend("cuda", least_busy_gpu() if gpu is None else gpu)
         return open_backend("cpu", threads=config.num_threads)
+
+    def _reference_gpu(self) -> int | None:
+        """The GPU that holds the reference's bins, since that is where a fit will need these."""
+        store = self.root.contents.store
+        return None if self.reference is None or store is None else store.gpu
 
     def _own_config(self) -> Config:
         own = canonicalize(self.params)

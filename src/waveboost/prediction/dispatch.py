@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from waveboost.backends import Backend, open_backend
+from waveboost.backends.cuda.runtime.choice import settled_gpu
 from waveboost.backends.cuda.runtime.context import current_gpu
 from waveboost.errors import DeviceError
 from waveboost.model.model import Model
@@ -32,7 +33,7 @@ def predict(
     table: Table,
     output: OutputKind = "value",
     device_type: str = "cpu",
-    gpu: int = 0,
+    gpu: int | None = None,
     threads: int = 0,
     like: Any = None,
 ) -> Any:
@@ -40,6 +41,7 @@ def predict(
 
     A table on a GPU is predicted there, and the result stays. `like` is the data that the table was made
     from: a PyTorch tensor on a GPU gets a tensor back, and sparse data gets contributions in its own format.
+    `gpu` is for a host table; None means the least busy.
     """
     on_cpu = table.device is None and not _goes_to_gpu(model, table, output, device_type, gpu)
     # The short way matters to a server, for which the Python around one row outlasts its trees.
@@ -53,7 +55,7 @@ def predict(
     if on_cpu:
         return run(_on_cpu(model, threads))
 
-    gpu = gpu if table.device is None else table.device
+    gpu = _or_least_busy(gpu) if table.device is None else table.device
     # A forked child must not touch its parent's stream or lock.
     key = "gpu", gpu, os.getpid()
     gpu_state = model.cache.get(key) or model.cache.setdefault(key, _GpuState(gpu))
@@ -73,13 +75,17 @@ def _on_cpu(model: Model, threads: int) -> DeviceModel:
     )
 
 
-def _goes_to_gpu(model: Model, table: Table, output: OutputKind, device_type: str, gpu: int) -> bool:
+def _goes_to_gpu(model: Model, table: Table, output: OutputKind, device_type: str, gpu: int | None) -> bool:
     walks = table.row_count * len(model.trees) * (_WALKS_AN_EXPLANATION if output == "contribution" else 1)
     if device_type != "auto" or walks < _GPU_WORTHY_WALKS:
         return device_type == "cuda"
     from waveboost.backends.cuda.runtime import discovery
 
-    return discovery.gpu_is_usable(gpu)
+    return discovery.gpu_is_usable(_or_least_busy(gpu))
+
+
+def _or_least_busy(gpu: int | None) -> int:
+    return settled_gpu() if gpu is None else gpu
 
 
 class _GpuState:

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from waveboost.backends.cuda.runtime.choice import preferred_gpu
 from waveboost.errors import InputError
 from waveboost.model.model import Model
 from waveboost.parameters import PARAMETERS, Config, canonicalize, resolve
@@ -19,6 +20,8 @@ class Predictor:
     """Where and how a `Booster` predicts: the device, the threads and the check of the data's shape."""
 
     config: Config
+    training_gpu: int | None = None
+    """Where the booster trained, if in this process and on a GPU."""
 
     def predict(
         self, model: Model, data: Any, output: OutputKind, has_header: bool, overrides: dict[str, Any]
@@ -35,7 +38,7 @@ class Predictor:
 
             data = read_features(data, model.schema, header=has_header, parameters=model.parameters)
         table = as_table(data, model.schema, check_shape=not config.predict_disable_shape_check)
-        gpu = config.gpu_device_id_list[0] if config.gpu_device_id_list else max(config.gpu_device_id, 0)
+        gpu = preferred_gpu(config, self.training_gpu)
         return dispatch.predict(model, table, output, device_type, gpu, config.num_threads, like=data)
 
 
@@ -45,6 +48,6 @@ def _overridden(config: Config, device_type: str, overrides: dict[str, Any]) -> 
         if PARAMETERS[name].support is Support.HONOURED:
             raise InputError(f"{name} is a parameter of training, and cannot change a prediction.")
     kept = {name: getattr(config, name) for name in MACHINE_NAMES}
-    if "gpu_device_id" in overrides:
+    if "gpu_device_id" in overrides or ":" in str(overrides.get("device_type")):  # As in `cuda:1`.
         del kept["gpu_device_id_list"]
     return resolve({**kept, "device_type": device_type, **overrides})

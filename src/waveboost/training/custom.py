@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from waveboost.backends.cuda.runtime.context import current_gpu_of
 from waveboost.errors import InputError
 from waveboost.metrics.base import MetricValue
 from waveboost.structs.arrays import Array
@@ -17,7 +18,8 @@ Marked = TypeVar("Marked", bound=Function)
 def on_device(function: Marked) -> Marked:
     """Mark a custom objective or metric to get its predictions where training runs, with no host copy.
 
-    On a GPU they are CuPy arrays, and an objective returns CuPy arrays. On the CPU they are NumPy arrays.
+    On a GPU they are CuPy arrays, their GPU is the current one, and an objective returns CuPy arrays. On the
+    CPU they are NumPy arrays.
     """
     function.waveboost_on_device = True  # type: ignore[attr-defined]
     return function
@@ -72,7 +74,11 @@ def _by_tree(values: Any, shape: tuple[int, int], what: str) -> Array:
 
 
 def call_metric(metric: Function, predictions: Array, dataset: Any) -> list[MetricValue]:
-    returned = metric(predictions, dataset)
+    with current_gpu_of(predictions):  # Also to read the values, which may be on that GPU.
+        return _as_measurements(metric(predictions, dataset))
+
+
+def _as_measurements(returned: Any) -> list[MetricValue]:
     items = returned if isinstance(returned, list) else [returned]
     try:
         return [MetricValue(name, float(value), bool(maximize)) for name, value, maximize in items]

@@ -3,9 +3,8 @@
 from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
-
 from waveboost.backends import Backend, open_backend
+from waveboost.backends.cuda.runtime.context import current_gpu_of, gpu_of
 from waveboost.data.fields import FIELD_NAMES
 from waveboost.dataset import Dataset
 from waveboost.errors import InputError
@@ -90,6 +89,12 @@ class Session:
             self._model = self.last_model = model
         return self._model
 
+    @property
+    def gpu(self) -> int | None:
+        """The GPU of this process's first rank, or None on the CPU."""
+        first_rank: Any = getattr(self.run, "first", self.run)
+        return first_rank.backend.gpu
+
     def round_count(self) -> int:
         return self.first_round + self.run.round_count()
 
@@ -124,8 +129,9 @@ class Session:
                 return self.run.update()
             on_device = custom.wants_device(objective)
             scores = self.run.scores_to_fit(on_device)
-            scores = scores.copy() if on_device else scores  # The function may write to its argument.
-            return self.run.update(*custom.call_objective(objective, scores, self.sets[0]))
+            with current_gpu_of(scores):
+                scores = scores.copy() if on_device else scores  # The function may write to its argument.
+                return self.run.update(*custom.call_objective(objective, scores, self.sets[0]))
         finally:
             self.forget_model()
 
@@ -198,7 +204,7 @@ class Session:
 
     def _predictions(self, set_number: int, on_device: bool) -> Array:
         scores = self.run.scores(set_number, on_device)
-        gpu = None if isinstance(scores, np.ndarray) else scores.device.id
+        gpu = gpu_of(scores)
         if gpu not in self._backends:
             self._backends[gpu] = open_backend(
                 "cpu" if gpu is None else "cuda", gpu or 0, self.config.num_threads

@@ -56,9 +56,14 @@ def current_gpu(number: int) -> Iterator[None]:
         context.restore(earlier)
 
 
+def gpu_of(array: Any) -> int | None:
+    """The GPU that holds a CuPy array, and None for any other array."""
+    return getattr(getattr(array, "device", None), "id", None)
+
+
 def current_gpu_of(array: Any) -> AbstractContextManager[None]:
     """`current_gpu` for the GPU that holds a CuPy array. For any other array, nothing."""
-    gpu = getattr(getattr(array, "device", None), "id", None)
+    gpu = gpu_of(array)
     return nullcontext() if gpu is None else current_gpu(gpu)
 
 
