@@ -57,12 +57,16 @@ def kernel_names(file: str) -> list[str]:
 
 def compile_cubin(file: str, architecture: int) -> bytes:
     """Machine code rather than PTX, which a driver older than this NVRTC could not load."""
+    return compile_with_log(file, architecture)[0]
+
+
+def compile_with_log(file: str, architecture: int, *more_options: str) -> tuple[bytes, str]:
     from cupy.cuda import nvrtc
 
     program = nvrtc.createProgram(source_of(file), f"{file}.cu", [], [])
     try:
-        nvrtc.compileProgram(program, [*OPTIONS, f"--gpu-architecture=sm_{architecture}"])
-        return bytes(nvrtc.getCUBIN(program))
+        nvrtc.compileProgram(program, [*OPTIONS, *more_options, f"--gpu-architecture=sm_{architecture}"])
+        return bytes(nvrtc.getCUBIN(program)), nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise DeviceError(f"NVRTC cannot compile {file}.cu for sm_{architecture}:\n{log}") from error

@@ -92,9 +92,9 @@ KERNEL __launch_bounds__(THREADS) children_from_sparse_rows(Workspace space) {
 }
 
 // Sparse rows leave out each feature's zero bin, which gets what the other bins lack of the node's sums.
-KERNEL fill_zero_bins(Workspace space) {
+KERNEL fill_zero_bins(Workspace first_tree) {
   await_inputs();
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   const State& state = *space.state;
   if (state.finished) return;
   const int numeric = space.round->numeric_count, features = numeric + space.round->categorical_count;

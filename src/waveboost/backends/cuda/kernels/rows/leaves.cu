@@ -92,10 +92,10 @@ INLINE void sum_rows(const Workspace& space, const LeafSums& sums, uint2* routes
 // Routes the last wave, gives each row its leaf, and sums the leaves. A block takes at most MAX_INT_ROWS
 // rows, and the last takes none but makes the wave's nodes. Shared memory holds two 16-bit numbers for each
 // node if places are short, then the copies of the sums.
-KERNEL __launch_bounds__(THREADS, 2) sum_leaves(Workspace space, int block_rows, int copies) {
+KERNEL __launch_bounds__(THREADS, 2) sum_leaves(Workspace first_tree, int block_rows, int copies) {
   __shared__ __align__(16) uint2 routes[MAX_JOBS + 1];
   extern __shared__ __align__(16) u16 shared_jobs[];
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   if (blockIdx.x == gridDim.x - 1) {
     await_inputs();
     return make_children(space, uniform_warp_index(), THREADS / 32);
@@ -136,8 +136,8 @@ INLINE void add_leaf_values(const Workspace& space) {
   }
 }
 
-KERNEL __launch_bounds__(THREADS) deliver_trees(Workspace space) {
-  space = of_this_tree(space);
+KERNEL __launch_bounds__(THREADS) deliver_trees(Workspace first_tree) {
+  const Workspace space = of_this_tree(first_tree);
   await_inputs();
   send_tree(space);
   add_leaf_values(space);

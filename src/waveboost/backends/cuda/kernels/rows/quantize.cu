@@ -11,15 +11,15 @@ INLINE auto stored_gradients(const Workspace& space) {
   };
 }
 
-KERNEL __launch_bounds__(THREADS) quantize_gradients(Workspace space) {
-  space = of_this_tree(space);
+KERNEL __launch_bounds__(THREADS) quantize_gradients(Workspace first_tree) {
+  const Workspace space = of_this_tree(first_tree);
   await_inputs();
   count_and_quantize(space, stored_gradients(space));
 }
 
-KERNEL __launch_bounds__(THREADS) quantize_again(Workspace space) {
+KERNEL __launch_bounds__(THREADS) quantize_again(Workspace first_tree) {
   await_inputs();
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   if (space.state->rescaled) quantize_rows<false>(space, nullptr, stored_gradients(space));
 }
 
@@ -48,9 +48,9 @@ INLINE Spread spread_of(const i64* exponent_counts) {
 }
 
 // One warp a tree.
-KERNEL start_root(Workspace space) {
+KERNEL start_root(Workspace first_tree) {
   await_inputs();
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   Spread gradients = spread_of(space.exponent_counts),
          hessians = spread_of(space.exponent_counts + EXPONENTS);
   for (int at = threadIdx.x; at < 2 * EXPONENTS; at += 32) space.exponent_counts[at] = 0;

@@ -166,10 +166,10 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
 }
 
 // Dynamic shared memory holds a 16-bit job for each node, if places are short.
-KERNEL __launch_bounds__(THREADS, 1024 / THREADS) route_rows(Workspace space) {
+KERNEL __launch_bounds__(THREADS, 1024 / THREADS) route_rows(Workspace first_tree) {
   __shared__ Stage stage;
   extern __shared__ __align__(16) u16 shared_jobs[];
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   if (is_simple(space)) route_tiles<u16, true>(space, stage, shared_jobs);
   else if (space.node_capacity <= SHORT_PLACES) route_tiles<u16, false>(space, stage, shared_jobs);
   else route_tiles<u32, false>(space, stage, shared_jobs);

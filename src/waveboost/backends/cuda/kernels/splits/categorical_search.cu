@@ -182,9 +182,9 @@ INLINE void search_feature(const Workspace& space, const Scratch& scratch, int i
 }
 
 // `memory` has three words a bin for each block.
-KERNEL __launch_bounds__(THREADS) search_categories(Workspace space, u64* memory) {
+KERNEL __launch_bounds__(THREADS, 2) search_categories(Workspace first_tree, u64* memory) {
   await_inputs();
-  space = of_this_tree(space);
+  const Workspace space = of_this_tree(first_tree);
   const State& state = *space.state;
   if (state.finished || !state.scale.finite) return;
   const i64 bins = 32 * space.rules.set_words;

@@ -2,8 +2,9 @@
 // are tried.
 #include "splits/thresholds.cuh"
 
-KERNEL __launch_bounds__(32 * WARPS, 4) search_thresholds(Workspace space) {
+KERNEL __launch_bounds__(32 * WARPS, 4) search_thresholds(Workspace first_tree) {
+  Workspace space = of_this_tree(first_tree);
   space.rules.l1 = space.rules.max_step = space.rules.smoothing = space.rules.extra_trees = 0;
-  search_features<float, true>(of_this_tree(space));
+  search_features<float, true>(space);
   await_inputs();
 }

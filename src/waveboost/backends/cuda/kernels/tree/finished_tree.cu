@@ -43,8 +43,8 @@ INLINE void record_category_sets(const Workspace& space, int nodes) {
 
 // It also readies the next tree: it clears the root, and guesses the `Round`, so that the host seldom has to
 // write one.
-KERNEL record_tree(Workspace space) {
-  space = of_this_tree(space);
+KERNEL record_tree(Workspace first_tree) {
+  const Workspace space = of_this_tree(first_tree);
   await_inputs();
   const int nodes = space.state->nodes;
   for (int id = grid_thread(); id < nodes; id += grid_threads()) {

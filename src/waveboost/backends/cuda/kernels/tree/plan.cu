@@ -173,8 +173,8 @@ INLINE void report(const Workspace& space, const State& state) {
   *space.status = {state.finished, state.waves, state.lists, state.children, state.nodes, state.scale.finite};
 }
 
-KERNEL __launch_bounds__(MAX_JOBS, 1) plan_wave(Workspace space, double deferral, int reports) {
-  space = of_this_tree(space);
+KERNEL __launch_bounds__(MAX_JOBS, 1) plan_wave(Workspace first_tree, double deferral, int reports) {
+  const Workspace space = of_this_tree(first_tree);
   await_inputs();
   State state = *space.state;
   const u64 first_winner = space.winners[min(threadIdx.x, 2 * space.rules.max_jobs - 1)];

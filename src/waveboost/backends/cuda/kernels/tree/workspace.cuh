@@ -54,6 +54,8 @@ INLINE void advance_all(i64 bytes, Pointers&... pointers) {
   (advance(pointers, bytes), ...);
 }
 
+// Keep the result in a new variable. A kernel that writes to its parameter has all of it copied to local
+// memory when compiled for Blackwell.
 INLINE Workspace of_this_tree(Workspace space) {
   i64 tree = blockIdx.z;
   space.exponent_counts += tree * 2 * EXPONENTS;
