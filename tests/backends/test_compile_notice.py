@@ -29,10 +29,10 @@ def test_only_a_first_run_announces_cpu_kernels(tmp_path):
 
 
 def test_only_a_first_run_announces_gpu_kernels(tmp_path, monkeypatch, capsys):
-    pytest.importorskip("cupy.cuda.nvrtc")
+    pytest.importorskip("cupy.cuda")
     monkeypatch.setenv("WAVEBOOST_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(log, "_output", log._Output())
-    file = min(compiler.KERNELS.glob("*.cu"), key=lambda path: path.stat().st_size).stem
+    file = min(compiler.kernel_files(), key=lambda file: len(compiler.source_of(file)))
     for announcements in (1, 0):
         monkeypatch.setattr(compile_notice, "_announced", set())
         for architecture in (80, 90):

@@ -170,7 +170,7 @@ def test_the_fix_installs_exactly_the_extra(major):
 
 
 def test_the_installed_packages_are_read():
-    nvrtc = pytest.importorskip("cupy.cuda.nvrtc")
+    nvrtc = pytest.importorskip("cupy.cuda").nvrtc
     found = libraries.find_libraries()
     assert (found.load_error, found.nvrtc_version) == (None, nvrtc.getVersion())
     assert found.cuda_major == found.nvrtc_version[0] and 90 in found.architectures
