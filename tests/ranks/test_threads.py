@@ -241,6 +241,22 @@ def test_the_choice_of_gpus(four_gpus, params, gpus):
     assert [place.gpu for place in places_in_process(resolve(params))] == gpus
 
 
+@pytest.mark.parametrize(
+    ("params", "gpus"),
+    [
+        ({}, [3]),
+        ({"device_type": "cuda"}, [3]),
+        ({"num_gpu": -1}, [0, 2, 3]),
+        ({"num_gpu": 4}, [0, 2, 3]),
+        ({"gpu_device_id_list": "1,2"}, [2]),
+        ({"gpu_device_id": 1}, [None]),
+    ],
+)
+def test_an_unusable_card_is_passed_over(four_gpus, monkeypatch, params, gpus):
+    monkeypatch.setattr(discovery, "gpu_is_usable", lambda gpu: gpu != 1)
+    assert [place.gpu for place in places_in_process(resolve(params))] == gpus
+
+
 def test_the_gpu_that_holds_the_data_comes_first(four_gpus):
     assert [place.gpu for place in places_in_process(resolve({"num_gpu": 2}), home=0)] == [0, 1]
 

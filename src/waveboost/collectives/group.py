@@ -34,6 +34,9 @@ class RankGroup(Protocol):
     def working(self) -> AbstractContextManager[None]:
         """Must surround all use of the group. The first rank's back end is entered."""
 
+    def reducing(self) -> AbstractContextManager[None]:
+        """`working`, for work that reduces on the devices. Memory may not be freed before it ends."""
+
     def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """For a task that may wait for the other ranks."""
 
@@ -65,6 +68,8 @@ class SingleRank(RankGroup):
             except BaseException as error:
                 self.abort(error)
                 raise
+
+    reducing = working
 
     def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return [task(item) for item in items]

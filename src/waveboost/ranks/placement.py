@@ -9,6 +9,7 @@ import numpy as np
 
 from waveboost.backends import Backend, open_backend
 from waveboost.backends.cuda.runtime import discovery, driver
+from waveboost.backends.cuda.runtime.choice import least_busy_first
 from waveboost.errors import DeviceError, InputError
 from waveboost.parameters import Config
 from waveboost.ranks.cluster import Cluster
@@ -42,9 +43,8 @@ def places_in_process(config: Config, home: int | None = None) -> list[Placement
         ranks = len(config.gpu_device_id_list) or max(config.num_gpu, 1)
         return [Placement(None, max(1, threads // ranks))] * ranks
     gpus = _choose_gpus(config, home)
-    if config.device_type == "cuda" or all(map(discovery.gpu_is_usable, gpus)):
-        return [Placement(gpu, threads) for gpu in gpus]
-    return [Placement(None, threads)]
+    kept = gpus if config.device_type == "cuda" else filter(discovery.gpu_is_usable, gpus)
+    return [Placement(gpu, threads) for gpu in kept] or [Placement(None, threads)]
 
 
 def place_in_cluster(config: Config, cluster: Cluster) -> Placement:
@@ -98,33 +98,12 @@ def _choose_gpus(config: Config, home: int | None) -> list[int]:
         start = f" from gpu_device_id={first} on" if first > 0 else ""
         raise DeviceError(
             f"num_gpu is {wanted}, but this process sees {len(candidates)}{start}. "
-            "Fix: pass num_gpu=-1 for all of them, or check CUDA_VISIBLE_DEVICES."
+            "Fix: pass num_gpu=-1 to choose among them, or check CUDA_VISIBLE_DEVICES."
         )
     if first < 0 and wanted < count:
-        candidates = sorted(_least_busy_first(candidates), key=lambda gpu: gpu != home)
+        candidates = sorted(least_busy_first(candidates), key=lambda gpu: gpu != home)
+    if first < 0 and count > 1:
+        usable = [gpu for gpu in candidates if discovery.gpu_is_usable(gpu)]
+        if usable and (len(usable) >= wanted or config.num_gpu < 0):
+            candidates = usable
     return sorted(candidates[:wanted])
-
-
-def _least_busy_first(gpus: list[int]) -> list[int]:
-    """By load, then by memory in use. Steps are coarse, so that idle cards keep their order."""
-    try:
-        import pynvml
-    except ImportError:
-        return gpus
-
-    def business(gpu: int) -> tuple[int, int]:
-        card = driver.card_of(gpu)
-        if card is None:
-            return 0, 0
-        handle = pynvml.nvmlDeviceGetHandleByPciBusId(card.bus_id)
-        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-        return pynvml.nvmlDeviceGetUtilizationRates(handle).gpu // 25, 10 * memory.used // memory.total
-
-    try:
-        pynvml.nvmlInit()
-        try:
-            return sorted(gpus, key=business)
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:  # Containers and MIG slices may not report their load.
-        return gpus

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from waveboost.backends.cuda.runtime.context import current_gpu_of
 from waveboost.boosting.memory import training_bytes, validation_bytes
 from waveboost.boosting.trainer import Trainer
 from waveboost.collectives.base import Value
@@ -39,6 +40,10 @@ class Run:
         self._trainer: Trainer | None = None
 
     @property
+    def gpu(self) -> int | None:
+        return self._place.gpu
+
+    @property
     def route(self) -> str:
         return self._group.ranks[0].collective.route
 
@@ -50,12 +55,13 @@ class Run:
 
     def begin(self, config: Config, train_set: TrainingData, start_model: Model | None) -> None:
         self._config, self._start_model = config, start_model
-        with self._group.working():
+        with self._group.reducing():
             self._group.each(self._connect, self._group.ranks)
         start = self._predict_start(train_set)
         with self._group.working():
             estimate = partial(training_bytes, self._group.ranks[0].backend)
             shards = self._load(train_set, start, estimate, self.by_columns)
+        with self._group.reducing():
             earlier_rounds = 0 if start_model is None else start_model.round_count
             self._trainer = Trainer(config, shards, self._group, earlier_rounds)
             self._schema = train_set.schema
@@ -111,7 +117,7 @@ class Run:
         A custom objective passes host or device arrays [trees a round][rows] of this process's rows.
         """
         if gradients is None or hessians is None:
-            with self._group.working():
+            with self._group.reducing():
                 return self.trainer.update()
         gradients, hessians = _synchronized(gradients), _synchronized(hessians)
         return self._hand_over(lambda: self.trainer.update(gradients, hessians))
@@ -129,7 +135,7 @@ class Run:
             self.trainer.reconfigure(config)
 
     def evaluate(self, set_number: int) -> list[MetricValue]:
-        with self._group.working():
+        with self._group.reducing():
             return self.trainer.evaluate(set_number)
 
     def scores(self, set_number: int, on_device: bool = False) -> Array:
@@ -142,7 +148,7 @@ class Run:
 
     def _hand_over(self, work: Callable[[], Value]) -> Value:
         """For work on arrays that the caller uses too, on streams that do not wait for ours."""
-        with self._group.working():
+        with self._group.reducing():
             result = work()
             self._group.queue(lambda rank: rank.backend.wait(), self._group.ranks)
             return result
@@ -232,7 +238,7 @@ def _synchronized(array: Array) -> Array:
         return array
     import cupy
 
-    with array.device:
+    with current_gpu_of(array):
         array = cupy.ascontiguousarray(array)
         cupy.cuda.get_current_stream().synchronize()
     return array

@@ -11,6 +11,7 @@ from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
+from waveboost.backends.cuda.runtime.memory_pool import frees_postponed
 from waveboost.collectives.group import Item, Rank, RankGroup, Result
 from waveboost.collectives.host import HostCollective, describe_error
 from waveboost.collectives.transport import Failure, FailureKind, thread_transports
@@ -101,6 +102,11 @@ class ThreadGroup(RankGroup):
     @contextmanager
     def working(self) -> Iterator[None]:
         with _gpu_lock(os.getpid()) if self._on_gpus else nullcontext(), self.ranks[0].backend:
+            yield
+
+    @contextmanager
+    def reducing(self) -> Iterator[None]:
+        with self.working(), frees_postponed() if self._on_gpus else nullcontext():
             yield
 
     def _require_threads(self) -> None:

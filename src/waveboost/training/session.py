@@ -92,8 +92,7 @@ class Session:
     @property
     def gpu(self) -> int | None:
         """The GPU of this process's first rank, or None on the CPU."""
-        first_rank: Any = getattr(self.run, "first", self.run)
-        return first_rank.backend.gpu
+        return self.run.gpu
 
     def round_count(self) -> int:
         return self.first_round + self.run.round_count()
