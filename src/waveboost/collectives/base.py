@@ -24,7 +24,7 @@ class Collective:
     route = "the host"
     """What carries the reductions, for the log."""
     is_recordable = False
-    """Whether `reduce` only queues steps, which `Backend.record` can record."""
+    """Whether `reduce` only queues work, and `recorded_exchange` gives steps that can be recorded."""
 
     def over(self, shard: Shard) -> "Collective":
         """The ranks among which a set's rows are divided."""

@@ -48,8 +48,8 @@ class PeerCollective(DeviceCollective):
         self._processes = host.share("the ranks' processes", peer_memory.this_process())
         self._buffers: list[_SharedBuffer] = []
         self._flags = self._allocate(2 * self.size)
-        self._reductions = self._allocate(2 * operations.REDUCTION_WORDS)
-        self._peers = Peers(backend, self.rank, self._flags.table)
+        reductions = self._allocate(2 * operations.REDUCTION_WORDS)
+        self._peers = Peers(backend, self.rank, self._flags.table, reductions.table)
         self._peers.set_timeout(min(_TRIAL_SECONDS, host.timeout / 4))
         self._neighbours = [self._peers.signals]
         self._is_used = False
@@ -97,7 +97,7 @@ class PeerCollective(DeviceCollective):
     def reduce(self, array: Array, reduction: Reduction = "sum") -> None:
         self.watch.count_device_call()
         self._is_used = True
-        self._peers.reduce(self._reductions.table, array.reshape(-1), reduction == "max")
+        self._peers.reduce(array.reshape(-1), reduction == "max")
 
     def reduce_scatter(self, array: Array) -> None:
         self.reduce(array)
@@ -139,7 +139,7 @@ class PeerCollective(DeviceCollective):
             if self._is_used and not self._take_leave():
                 _abandoned.extend(buffer.own for buffer in buffers)
             self._detach(buffers)
-        del self._flags, self._reductions
+        del self._flags
 
     def _take_leave(self) -> bool:
         """Returns whether all the ranks have left in time."""

@@ -43,9 +43,9 @@ class TreeProgram:
             return replace(self, find_splits=search)
         return replace(
             self,
-            build_root=in_turn(partial(collective.reduce, builder.exponent_counts), builder.build_root),
+            build_root=in_turn(partial(exchange.sum_array, builder.exponent_counts), builder.build_root),
             find_splits=in_turn(exchange.sum_histograms, search),
-            sum_leaves=in_turn(builder.sum_leaves, partial(collective.reduce, builder.leaf_sums)),
+            sum_leaves=in_turn(builder.sum_leaves, partial(exchange.sum_array, builder.leaf_sums)),
         )
 
     def record(self, *steps: Steps) -> Steps:
@@ -55,10 +55,10 @@ class TreeProgram:
         """The steps before `build_root`, indexed by `Batch.is_counted`."""
         return [[self.builder.count_exponents], []] if self.looks_ahead else [[self.builder.count_exponents]]
 
-    def record_roots(self) -> list[Steps]:
-        """The steps up to the root's plan, indexed likewise."""
+    def record_roots(self, *later: Steps) -> list[Steps]:
+        """The steps up to the root's plan and any `later` ones, indexed likewise."""
         root = self.build_root, self.find_splits, self.builder.plan
-        return [self.record(*first, *root) for first in self.first_steps()]
+        return [self.record(*first, *root, *later) for first in self.first_steps()]
 
     def silent_waves(self, count: int) -> list[Steps]:
         """Waves whose plans do not report to the host."""
@@ -76,10 +76,12 @@ class Schedule(Protocol):
 class RecordedTreeSchedule(Schedule):
     """The whole tree is recorded. The host reads only the root's plan, so it stays a tree ahead."""
 
-    def __init__(self, program: TreeProgram, waves: list[Steps]) -> None:
+    def __init__(self, program: TreeProgram, spec: GrowthSpec, waves: list[Steps]) -> None:
+        rest = *waves, program.sum_leaves, *program.last_steps
         self._builder = program.builder
         self._roots = program.record_roots()
-        self._rest = program.record(*waves, program.sum_leaves, *program.last_steps)
+        self._rest = program.record(*rest)
+        self._whole_trees = program.record_roots(*rest) if spec.rank else []
 
     def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
         self._roots[batch.is_counted]()
@@ -90,15 +92,14 @@ class RecordedTreeSchedule(Schedule):
 
     def run_unwatched(self, batch: Batch) -> None:
         """For a rank whose plans the host reads from another."""
-        self._roots[batch.is_counted]()
-        self._rest()
+        self._whole_trees[batch.is_counted]()
 
 
 class FixedDepthSchedule(RecordedTreeSchedule):
     """For a tree that only its depth limits, which takes one wave a level."""
 
-    def __init__(self, program: TreeProgram, depth: int) -> None:
-        super().__init__(program, program.silent_waves(depth - 1))
+    def __init__(self, program: TreeProgram, spec: GrowthSpec, depth: int) -> None:
+        super().__init__(program, spec, program.silent_waves(depth - 1))
 
 
 class DeviceLoopSchedule(RecordedTreeSchedule):
@@ -107,7 +108,7 @@ class DeviceLoopSchedule(RecordedTreeSchedule):
     def __init__(self, program: TreeProgram, spec: GrowthSpec) -> None:
         fewest = spec.rule("max_splits").bit_length()  # For a tree that gets all its leaves.
         loop = partial(program.builder.repeat, in_turn(*program.silent_waves(_LOOP_WAVES)))
-        super().__init__(program, [*program.silent_waves(fewest), loop])
+        super().__init__(program, spec, [*program.silent_waves(fewest), loop])
 
 
 class HostLoopSchedule(Schedule):
@@ -184,7 +185,7 @@ def choose_schedule(program: TreeProgram, spec: GrowthSpec, collective: Collecti
     elif collective.size > 1:
         return AllReduceSchedule(program, spec, collective)
     if program.builder.is_asynchronous and (depth := _limiting_depth(spec)):
-        return FixedDepthSchedule(program, depth)
+        return FixedDepthSchedule(program, spec, depth)
     if program.builder.can_repeat:
         try:
             return DeviceLoopSchedule(program, spec)

@@ -29,12 +29,16 @@ BUFFER = np.dtype([("of_rank", np.uint64), ("half", np.int64)])
 
 
 class Peers:
-    """One rank's side of the barrier. `flags` holds the address of every rank's zeroed flags."""
+    """One rank's side of the barrier, and of the reduction of arrays.
 
-    def __init__(self, backend: CudaBackend, rank: int, flags: Array) -> None:
+    `flags` and `buffers` hold the addresses of every rank's zeroed flags, and twice `REDUCTION_WORDS`.
+    """
+
+    def __init__(self, backend: CudaBackend, rank: int, flags: Array, buffers: Array) -> None:
         backend.load(_REDUCTION_FILE, _EXCHANGE_FILE)
         self.backend = backend
-        self._flags, self._progress = flags, backend.zeros(2, np.uint64)
+        self._tables, self._progress = (flags, buffers), backend.zeros(2, np.uint64)
+        self._buffer = record(BUFFER, of_rank=backend.address(buffers), half=REDUCTION_WORDS)
         self.signals = backend.pinned(1, SIGNALS)
         self.signals[0] = 0, -1
         addresses = {"flags": backend.address(flags), "progress": backend.address(self._progress)}
@@ -48,13 +52,11 @@ class Peers:
         """Release every barrier that this rank's GPU waits at, now or later."""
         self.signals["aborted"] = 1
 
-    def reduce(self, buffers: Array, array: Array, maximum: bool) -> None:
-        """`buffers` holds the address of every rank's buffer, of twice `REDUCTION_WORDS`."""
+    def reduce(self, array: Array, maximum: bool) -> None:
         backend, launch = self.backend, self.backend.launch
-        buffer = record(BUFFER, of_rank=backend.address(buffers), half=REDUCTION_WORDS)
         for start in range(0, len(array), REDUCTION_WORDS):
             piece = array[start : start + REDUCTION_WORDS]
-            arguments = self.record, buffer, piece, np.int64(len(piece))
+            arguments = self.record, self._buffer, piece, np.int64(len(piece))
             if len(piece) <= _SHORT_WORDS:
                 launch(_REDUCTION_FILE, "reduce_short", 1, 2 * _THREADS, *arguments, np.int32(maximum))
                 continue
@@ -97,6 +99,9 @@ class PeerExchange(RecordedExchange):
         """Blocks for each list, and lists at a time."""
         lists = min(self._spec.rule("max_jobs"), 16)
         return max(1, self._space.blocks(cells * lists, 2 * _THREADS, 4) // lists), lists
+
+    def sum_array(self, array: Array) -> None:
+        self._peers.reduce(array, maximum=False)
 
     def sum_histograms(self) -> None:
         spec, launch, cells = self._spec, self._space.launch, self._space.plane_cells

@@ -80,6 +80,9 @@ class Exchange(Protocol):
 class RecordedExchange(Protocol):
     """The steps with which devices exchange a wave's results without the host."""
 
+    def sum_array(self, array: Array) -> None:
+        """Replace a flat int64 array with its sum over the ranks."""
+
     def sum_histograms(self) -> None:
         """Replace this rank's part of the histograms that were just built with their sums over the ranks."""
 
