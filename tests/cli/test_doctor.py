@@ -9,6 +9,7 @@ from support.fake_gpus import CUDA_13, H100, V100, DriverLibrary
 from typer.testing import CliRunner
 
 from waveboost import cli
+from waveboost.backends.cuda.runtime import peer_memory
 from waveboost.cli import diagnostics
 
 
@@ -92,3 +93,24 @@ def test_a_real_gpu():
     assert report["gpus"][0]["architecture"] == f"sm_{cupy.cuda.Device(0).compute_capability}"
     assert report["gpus"][0]["memory_bytes"] == cupy.cuda.runtime.getDeviceProperties(0)["totalGlobalMem"]
     assert report["driver"]["version"] and report["nvrtc"] and report["cupy"]["version"] == cupy.__version__
+
+
+def test_every_pair_of_gpus_sums_a_known_array(monkeypatch, tmp_path):
+    if not emulator.AVAILABLE:
+        pytest.skip("the emulator needs g++ on x86-64 Linux")
+
+    def enable_access(backend, other):
+        if {backend.gpu, other} == {0, 2}:
+            raise RuntimeError("no peer access")
+
+    fake_gpus.install(monkeypatch, tmp_path, DriverLibrary([H100] * 3))
+    emulator.install(monkeypatch)
+    monkeypatch.setattr(peer_memory, "enable_access", enable_access)
+    monkeypatch.setattr(diagnostics, "_tiny_fit", lambda **machine: "a model")
+    report = diagnostics.examine()
+    assert [link["route"] for link in report["links"]] == [
+        "peer memory",
+        "device-to-device copies",
+        "peer memory",
+    ]
+    assert "no peer access" in diagnostics.describe(report)

@@ -25,11 +25,12 @@ distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-ON_GPU = pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.timeout(150)])
+ON_GPU = [pytest.mark.gpu, pytest.mark.timeout(150)]
 
 
 @contextmanager
-def processes(count, device_type):
+def processes(count, device_type, route="nccl"):
+    """For NCCL, each worker passes for a machine of its own."""
     if device_type == "cuda":
         pytest.importorskip("nccl.bindings.nccl")
     options = dask_options("127.0.0.1")
@@ -37,7 +38,8 @@ def processes(count, device_type):
         distributed.LocalCluster(n_workers=count, env=NCCL_ON_LOOPBACK, **options) as cluster,
         cluster.get_client() as client,
     ):
-        client.run(use_own_nccl_host)
+        if route == "nccl":
+            client.run(use_own_nccl_host)
         client.run(stay_dead, nanny=True)
         try:
             yield client
@@ -48,24 +50,28 @@ def processes(count, device_type):
 
 @pytest.mark.gpu
 @pytest.mark.timeout(150)
-def test_gpu_workers_build_the_model_of_one_thread_over_nccl(tmp_path):
-    params = {"device_type": "cuda", "time_out": 0.75}
+@pytest.mark.parametrize(("setting", "name"), [("nccl", "NCCL"), ("peer", "peer memory")])
+def test_gpu_workers_build_the_model_of_one_thread(setting, name, tmp_path):
+    params = {"device_type": "cuda", "time_out": 0.75, "collective": setting}
     cases = {8: {"rounds": 2}, 1: {"stops_early": True}, 2: {"stops_early": True}, 3: {"rounds": 3}}
     wanted = {ranks: expected(**options) for ranks, options in cases.items()}
-    with processes(8, "cuda") as client:
+    with processes(8, "cuda", setting) as client:
         for ranks, options in cases.items():
             print("Ranks:", ranks)
             route = tmp_path / f"route-{ranks}"
             options |= {"workers": list(client.nthreads())[:ranks], "callbacks": [record_route(route)]}
             assert dask_fit(client, params, **options) == wanted[ranks]
-            assert ranks == 1 or route.read_text() == "NCCL"
+            assert ranks == 1 or route.read_text() == name
 
 
-@pytest.mark.parametrize("device_type", ["cpu", ON_GPU])
-def test_a_cluster_outlives_its_faults(device_type, tmp_path):
+@pytest.mark.parametrize(
+    ("device_type", "route"),
+    [("cpu", "host"), *(pytest.param("cuda", route, marks=ON_GPU) for route in ("nccl", "peer"))],
+)
+def test_a_cluster_outlives_its_faults(device_type, route, tmp_path):
     """One story, since each worker takes seconds to start."""
-    params, undisturbed = {"device_type": device_type, "time_out": 1}, expected(rounds=4)
-    with processes(3, device_type) as client:
+    params, undisturbed = {"device_type": device_type, "time_out": 1, "collective": route}, expected(rounds=4)
+    with processes(3, device_type, route) as client:
         print("A callback raises.")
         with pytest.raises(lgb.ClusterError, match=r"rank 1 \(tcp.*a slip in a callback"):
             dask_fit(client, params, [Fault("raise", iteration=1)])

@@ -7,6 +7,7 @@ from support.training_cases import random_case
 
 import waveboost as lgb
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.growth import CudaTreeBuilder
 from waveboost.backends.cuda.runtime import driver, peer_memory
 from waveboost.collectives import peer, routes
 from waveboost.growth.grower import Grower
@@ -54,6 +55,30 @@ def test_random_fits_through_peer_memory(cuda, seed, learner):
 
     machine = on_one_card(2 + seed % 2, collective="peer", tree_learner=learner)
     assert model(machine) == model({"device_type": "cpu"})
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_waves_that_are_queued_ahead_give_the_same_bits(cuda, seed):
+    table, params = random_case(400 + seed, row_counts=(900,))
+
+    def model(machine):
+        return lgb.train(params | machine, lgb.Dataset(**table), 4).model_to_string()
+
+    machine = on_one_card(2, collective="copy", tree_learner="feature" if seed % 3 == 0 else "data")
+    assert model(machine) == model({"device_type": "cpu"})
+
+
+def test_nccl_reads_one_plan_a_tree(nccl, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(2000, 4))
+    params = {"device_type": "cuda", "num_gpu": 2, "collective": "nccl", "max_depth": 4, "num_leaves": 16}
+    booster = lgb.Booster(params | {"verbosity": -1}, lgb.Dataset(X, X.sum(axis=1)))
+    booster.update()
+    reads, status = [], CudaTreeBuilder.status
+    monkeypatch.setattr(CudaTreeBuilder, "status", lambda self: reads.append(self) or status(self))
+    for _ in range(3):
+        booster.update()
+    booster.free_dataset()
+    assert len(reads) == 2 * 3
 
 
 def test_peer_memory_comes_first(nccl, capsys):

@@ -2,25 +2,32 @@
 
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.runtime import diagnosis, driver, libraries
 from waveboost.backends.cuda.runtime.bindings import load_bindings
 from waveboost.backends.cuda.runtime.diagnosis import SetupFault
 from waveboost.backends.cuda.runtime.driver import Card
+from waveboost.collectives.group import Rank
+from waveboost.collectives.host import HostCollective
 from waveboost.collectives.nccl import load_nccl
+from waveboost.collectives.routes import first_working_route
 from waveboost.dataset import Dataset
 from waveboost.engine import train
+from waveboost.ranks.placement import Placement
+from waveboost.ranks.threads import ThreadGroup
 from waveboost.utils.threads import core_count
 from waveboost.utils.version import VERSION
 
 Report = dict[str, Any]
 REPORT_VERSION = 1
 _GIB = 2**30
+_LINK_SECONDS = 60
 
 
 def examine() -> Report:
@@ -39,6 +46,12 @@ def examine() -> Report:
         **_hardware(found),
         **_software(),
     }
+    for link in report["links"]:
+        link |= (
+            _try_link(link["gpus"])
+            if set(link["gpus"]) <= set(usable)
+            else {"route": None, "passed_over": []}
+        )
     report["fits"], failures = _try_fits(usable)
     problems += failures
     report["problems"] = [{"cause": fault.cause, "fix": fault.fix} for fault in problems]
@@ -114,6 +127,24 @@ def _link(one: Card, other: Card, ask: Callable[..., Any]) -> str | None:
     return ask(kind)
 
 
+def _try_link(gpus: list[int]) -> Report:
+    """The route that training would take between two GPUs, by the same known sum, and why not a quicker."""
+
+    def connect(rank: Rank) -> Report:
+        assert isinstance(rank.collective, HostCollective) and isinstance(rank.backend, CudaBackend)
+        rank.collective, refusals = first_working_route(rank.collective, rank.backend, "auto")
+        return {"route": rank.collective.route, "passed_over": [refusal.message for refusal in refusals]}
+
+    try:
+        with (
+            closing(ThreadGroup([Placement(gpu, 1) for gpu in gpus], _LINK_SECONDS)) as group,
+            group.reducing(),
+        ):
+            return group.each(connect, group.ranks)[0]
+    except Exception as error:  # The fit across the GPUs fails too, and reports it as a problem.
+        return {"route": None, "passed_over": [str(error)]}
+
+
 def _software() -> Report:
     installed = libraries.find_libraries()
     nccl = load_nccl() if installed.cupy_version else None
@@ -138,7 +169,7 @@ def _advice(usable: int, nccl: Report | None) -> list[str]:
             loss = "Without cuda-bindings, a GPU waits for the host between kernels"
             lacking[loss] = libraries.bindings_package(cuda_major)
         if usable > 1 and not nccl and platform.system() == "Linux":
-            loss = "Without NCCL, several GPUs exchange sums by slower copies"
+            loss = "Without NCCL, GPUs that lack peer access exchange sums by slower copies"
             lacking[loss] = libraries.nccl_packages(cuda_major)
     return [f"{loss}. To add it: {libraries.pip()} install {packages}" for loss, packages in lacking.items()]
 
@@ -178,7 +209,7 @@ def _try_fits(usable: list[int]) -> tuple[list[Report], list[SetupFault]]:
 
 def _fix_for(machine: dict[str, Any]) -> str:
     if "gpu_device_id_list" in machine:
-        return "see what NCCL says with: NCCL_DEBUG=INFO waveboost doctor. Then try with NCCL_P2P_DISABLE=1"
+        return "train with collective='nccl' and NCCL_DEBUG=INFO, or else with collective='host'"
     if "gpu_device_id" in machine:
         return "look for memory errors and other users of the card with: nvidia-smi -q -d ECC,MEMORY,PIDS"
     return f"{libraries.pip()} install --upgrade numba numpy"
@@ -191,7 +222,7 @@ def describe(report: Report) -> str:
         ("CPU", f"{report['cores']} cores"),
         ("Driver", found and f"{found['version'] or 'installed'}, runs CUDA {found['cuda']}"),
         *([(f"GPU {gpu['number']}", _describe_gpu(gpu)) for gpu in report["gpus"]] or [("GPU", "none")]),
-        *(("Link {}-{}".format(*link["gpus"]), link["kind"] or "unknown") for link in report["links"]),
+        *(("Link {}-{}".format(*link["gpus"]), _describe_link(link)) for link in report["links"]),
         ("CuPy", cupy and f"{cupy['version']}, for CUDA {cupy['cuda']}"),
         ("NVRTC", nvrtc and f"{nvrtc['version']}, {_describe_range(nvrtc['architectures'])}"),
         ("NCCL", nccl and nccl["version"]),
@@ -204,6 +235,11 @@ def describe(report: Report) -> str:
     if report["healthy"]:
         lines.append(f"\nHealthy. Training runs on the {'GPU' if report['gpus'] else 'CPU'}.")
     return "\n".join(lines)
+
+
+def _describe_link(link: Report) -> str:
+    route = f"sums go through {link['route']}" if link["route"] else "no sum went through"
+    return " ".join([f"{link['kind'] or 'unknown'}; {route}.", *link["passed_over"]])
 
 
 def _describe_range(architectures: list[int]) -> str:

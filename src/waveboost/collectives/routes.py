@@ -27,6 +27,13 @@ _TRIAL_SECONDS = 60.0
 _TRIAL_ITEMS = 10_000
 
 
+class Refusal(NamedTuple):
+    """Why a route was passed over."""
+
+    message: str
+    was_tried: bool
+
+
 class _Site(NamedTuple):
     """Where a rank runs."""
 
@@ -68,20 +75,28 @@ class _Trial(Watch):
 
 
 def connect(host: HostCollective, backend: Backend, setting: str = "auto") -> Collective:
-    """`setting` is the parameter `collective`."""
+    """`setting` is the parameter `collective`. The first rank logs why a quicker route was passed over."""
     if not isinstance(backend, CudaBackend):
         if setting not in ("auto", "host") and host.rank == 0:
             log.warning(f"collective={setting!r} has no effect, since the ranks train on CPUs.")
         return host
-    reasons = []
+    collective, refusals = first_working_route(host, backend, setting)
+    for refusal in refusals if host.rank == 0 else ():
+        (log.warning if refusal.was_tried else log.info)(refusal.message)
+    return collective
+
+
+def first_working_route(
+    host: HostCollective, backend: CudaBackend, setting: str
+) -> tuple[Collective, list[Refusal]]:
+    refusals: list[Refusal] = []
     for route in _routes(host, backend, setting):
         outcome = route.obstacle or _try_route(route, host, backend)
         if not isinstance(outcome, str):
-            return outcome
-        reasons.append(f"The ranks cannot reduce through {route.name}: {outcome.rstrip('.')}.")
-        if host.rank == 0 and setting == "auto":
-            (log.info if route.obstacle else log.warning)(reasons[-1])
-    raise DeviceError(" ".join(reasons))
+            return outcome, refusals
+        message = f"The ranks cannot reduce through {route.name}: {outcome.rstrip('.')}."
+        refusals.append(Refusal(message, was_tried=route.obstacle is None))
+    raise DeviceError(" ".join(refusal.message for refusal in refusals))
 
 
 def _routes(host: HostCollective, backend: CudaBackend, setting: str) -> Iterator[_Route]:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from waveboost.backends import Backend
-from waveboost.backends.interface.growth import Steps, TreeBuilder
+from waveboost.backends.interface.growth import Steps, TreeBuilder, WaveBudgets
 from waveboost.backends.interface.growth_records import Batch, FeatureLayout, GrowthSpec, GrowthStatus
 from waveboost.collectives.base import Collective
 from waveboost.utils import log
@@ -139,43 +139,64 @@ class HostLoopSchedule(Schedule):
 
 
 class AllReduceSchedule(Schedule):
-    """For ranks whose collective cannot be recorded: the host reads every plan, and queues each exchange."""
+    """For ranks whose collective cannot be recorded, so that the host must know each message's size.
+
+    It queues as many waves as the last tree took, each limited to a little more than that tree wanted.
+    Only then does it read the plans, and queue any further wave by itself.
+    """
 
     def __init__(self, program: TreeProgram, spec: GrowthSpec, collective: Collective) -> None:
         self._spec, self._collective = spec, collective
         builder, record = program.builder, program.record
         self._builder, self._exchange = builder, builder.exchange()
         rows = collective if spec.row_ranks > 1 else Collective()
-        pack = [self._exchange.pack_histograms] * (rows.size > 1)
-        unpack = [self._exchange.unpack_histograms] * (rows.size > 1)
-        root = partial(rows.reduce, builder.exponent_counts), record(builder.build_root, *pack)
+        root = partial(rows.reduce, builder.exponent_counts), record(builder.build_root)
         self._roots = [in_turn(*map(record, first), *root) for first in program.first_steps()]
-        self._build_children = record(builder.build_children, *pack)
-        self._search = record(*unpack, builder.find_splits, *([builder.plan] if spec.parts == 1 else []))
+        self._build_children, self._find_splits = record(builder.build_children), record(builder.find_splits)
         sum_leaves = record(builder.sum_leaves), partial(rows.reduce, builder.leaf_sums)
         self._finish = in_turn(*sum_leaves, record(*program.last_steps))
+        self._demands: list[int] = []
 
     def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
+        budgets = self._exchange.budgets
+        plan_freely = partial(budgets.plan, self._spec.rule("max_jobs")) if budgets else self._builder.plan
         self._roots[batch.is_counted]()
-        self._choose_splits(layout, lists=self._spec.batch, children=1)
+        self._search(layout, lists=self._spec.batch, children=1)
+        if budgets:
+            self._queue_waves(layout, budgets)
+        plan_freely()
         meanwhile()
         while not (status := _read_plan(self._builder, self._build_children)).finished:
-            self._choose_splits(layout, status.lists, status.children)
+            self._search(layout, status.lists, status.children)
+            plan_freely()
+        self._demands = budgets.demands(status.waves) if budgets else []
         self._finish()
         return status
 
-    def _choose_splits(self, layout: FeatureLayout, lists: int, children: int) -> None:
-        """Sum the wave's histograms over the ranks, find their best splits, and plan the next wave."""
+    def _queue_waves(self, layout: FeatureLayout, budgets: WaveBudgets) -> None:
+        spec, nodes = self._spec, 1
+        for wave, demand in enumerate(self._demands):
+            jobs = min(demand + demand // 4 + 1, 2**wave, spec.rule("max_jobs"))
+            nodes += 2 * jobs
+            # Once the ring may have overwritten a parent's histogram, both its children's may be built.
+            lists = spec.batch * jobs * (2 if nodes > spec.rule("slots") else 1)
+            budgets.plan(jobs)
+            self._build_children()
+            self._search(layout, lists, 2 * jobs)
+
+    def _search(self, layout: FeatureLayout, lists: int, children: int) -> None:
+        """Sum a wave's histograms over the ranks, and find their best splits."""
         spec, exchange, collective = self._spec, self._exchange, self._collective
         if lists and spec.row_ranks > 1:
+            exchange.pack_histograms(lists)
             histograms = exchange.message[: spec.histogram_words(lists, layout.part_width)]
             (collective.reduce if spec.parts == 1 else collective.reduce_scatter)(histograms)
-        self._search()
+            exchange.unpack_histograms(lists)
+        self._find_splits()
         if spec.parts > 1:
             exchange.pack_winners(children)
             collective.reduce(exchange.message[: spec.winner_words(children)])
             exchange.unpack_winners(children)
-            self._builder.plan()
 
 
 def choose_schedule(program: TreeProgram, spec: GrowthSpec, collective: Collective) -> Schedule:

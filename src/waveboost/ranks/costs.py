@@ -18,7 +18,7 @@ _EXCHANGE_SECONDS = 12e-6
 _CELL_SECONDS = 12 / 250e9
 """For each cell that a rank sends: 8 or 16 bytes."""
 _HOST_SECONDS, _HOST_SECONDS_A_RANK = 0.2e-3, 0.04e-3
-_LEAST_GAIN = 1.1
+_LEAST_GAIN = 1.05
 """More GPUs pay if they are this many times quicker than fewer."""
 _LEAST_FEATURES_A_RANK = 32
 """A GPU builds the histograms of this many features at the cost of one."""

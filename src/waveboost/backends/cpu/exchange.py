@@ -13,34 +13,34 @@ from waveboost.backends.interface.records import CANDIDATE, MESSAGE_HEADER
 class CpuExchange(Exchange):
     """`Exchange` on the CPU."""
 
+    budgets = None
+
     def __init__(self, spec: GrowthSpec, tree: TreeState, rows: RowState) -> None:
         self._spec, self._tree, self._child_rows = spec, tree, rows.child_rows
         self.message = np.empty(spec.message_capacity, np.int64)
 
-    def _histogram_entries(self) -> np.ndarray:
+    def _histogram_entries(self, lists: int) -> np.ndarray:
         """The message as [part][built node][rows, gradient, hessian, cells]."""
         built, width = len(self._tree.built), self._tree.layout.part_width
-        words = self.message[: self._spec.histogram_words(built, width)]
-        return words.reshape(self._spec.parts, built, MESSAGE_HEADER + 2 * width)
+        words = self.message[: self._spec.histogram_words(lists, width)]
+        return words.reshape(self._spec.parts, lists, MESSAGE_HEADER + 2 * width)[:, :built]
 
     def _part_of_built(self, part: int) -> tuple[np.ndarray, slice]:
         """The index, in the histograms' slots, of one part of each built node."""
         tree, starts = self._tree, self._tree.layout.part_cells
         return tree.histograms.node_slots[tree.built], slice(2 * starts[part], 2 * starts[part + 1])
 
-    def pack_histograms(self) -> None:
+    def pack_histograms(self, lists: int) -> None:
         tree = self._tree
-        if tree.is_finished or not len(tree.built):
-            return
-        entries, built = self._histogram_entries(), tree.nodes[tree.built]
+        entries, built = self._histogram_entries(lists), tree.nodes[tree.built]
         entries[..., :MESSAGE_HEADER] = np.stack([built["own_rows"], built["gradient"], built["hessian"]], 1)
         for part, entry in enumerate(entries[..., MESSAGE_HEADER:]):
             cells = tree.histograms.slots[self._part_of_built(part)]
             entry[:, : cells.shape[1]], entry[:, cells.shape[1] :] = cells, 0
 
-    def unpack_histograms(self) -> None:
+    def unpack_histograms(self, lists: int) -> None:
         tree, part = self._tree, self._spec.rank % self._spec.parts
-        entry, (slots, cells) = self._histogram_entries()[part], self._part_of_built(part)
+        entry, (slots, cells) = self._histogram_entries(lists)[part], self._part_of_built(part)
         tree.histograms.slots[slots, cells] = entry[:, MESSAGE_HEADER:][:, : cells.stop - cells.start]
         self._child_rows[tree.built - tree.first_child] = entry[:, 0]
         search.count_all_ranks(tree.nodes, tree.first_child, self._child_rows)

@@ -37,8 +37,6 @@ from waveboost.backends.interface.records import MAX_INT_ROWS, MAX_JOBS, ROUND
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
-_DEFERRAL = 0.95
-"""Nodes below this share of the last tree's weakest gain wait until the others are done."""
 _FLUSH_ROWS = 2048
 """Emptying a tile costs as much as adding this many rows to it."""
 _PAIRED_GROUPS, _PAIRED_ROWS = 8, 200_000
@@ -276,10 +274,7 @@ class CudaTreeBuilder(TreeBuilder):
             )
 
     def plan(self, reports: bool = True) -> None:
-        threads = min(_THREADS, round_up(self._space.node_capacity, 32))
-        self._space.launch(
-            "tree/plan", "plan_wave", (1, 1), threads, np.float64(_DEFERRAL), np.int32(reports)
-        )
+        self._space.plan(reports)
 
     def mark_status(self) -> None:
         self._marked = self._backend.event()

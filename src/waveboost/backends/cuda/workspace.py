@@ -11,6 +11,7 @@ from waveboost.backends.interface.records import (
     EXPONENTS,
     GROWN,
     GROWTH_STATUS,
+    MAX_JOBS,
     NODE,
     ROUND,
     STATE,
@@ -28,6 +29,8 @@ GROUP = 32
 STRIPE_BYTES = 8 * 2**20
 """Of packed rows. The few stripes that blocks are at together should fit in the cache."""
 _ALIGNMENT = 256
+_DEFERRAL = 0.95
+"""Nodes below this share of the last tree's weakest gain wait until the others are done."""
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -209,6 +212,13 @@ class Workspace:
         """Queue a kernel whose first argument is the workspace, with one `grid` for each tree."""
         blocks = (*grid, self._spec.batch)
         self._backend.launch(file, name, blocks, threads, self.record, *more, shared=shared, early=early)
+
+    def plan(self, reports: bool, budget: int = MAX_JOBS, demands: int = 0) -> None:
+        """Queue `plan_wave`. `demands` is an address."""
+        options = np.float64(_DEFERRAL), np.int32(reports), np.int32(budget), np.uint64(demands)
+        self.launch(
+            "tree/plan", "plan_wave", (1, 1), min(MAX_JOBS, round_up(self.node_capacity, 32)), *options
+        )
 
     def blocks(self, items: int, per_block: int, per_multiprocessor: int) -> int:
         """Blocks for each tree, such that those of the whole batch run at once."""

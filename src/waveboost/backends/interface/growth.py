@@ -59,15 +59,30 @@ class TreeSteps(Protocol):
         """Give each leaf its Newton step, from `leaf_sums`."""
 
 
+class WaveBudgets(Protocol):
+    """Lets the host queue a wave's exchange before its plan exists, by limiting what the plan may take."""
+
+    def plan(self, jobs: int) -> None:
+        """`TreeBuilder.plan`, for at most this many splits in each tree. The others wait for a later wave."""
+
+    def demands(self, waves: int) -> list[int]:
+        """The most splits that any tree of the finished batch wanted, in each of its first waves."""
+
+
 class Exchange(Protocol):
-    """The steps that copy a wave's results to and from the buffer that the ranks sum."""
+    """The steps that copy a wave's results to and from the buffer that the ranks sum. None is recorded."""
 
     message: Array
+    budgets: WaveBudgets | None
+    """None where steps do not wait in a queue, so that reading a plan costs nothing."""
 
-    def pack_histograms(self) -> None:
-        """Write the histograms that were just built, in one part for each searching rank."""
+    def pack_histograms(self, lists: int) -> None:
+        """Write the histograms that were just built, in one part for each searching rank.
 
-    def unpack_histograms(self) -> None:
+        A part has room for `lists`, and what it leaves unused has any value.
+        """
+
+    def unpack_histograms(self, lists: int) -> None:
         """Replace this rank's part of those histograms with their sums."""
 
     def pack_winners(self, children: int) -> None:

@@ -19,7 +19,9 @@ def gpu_is_usable(device: int) -> bool:
     """For `device_type="auto"`. Warns, once, of a GPU that is there but does not work."""
     fault = _fault(device, os.getpid())
     if fault and fault.gpu_is_present:
-        _warn_once(f"The GPU cannot be used, so this runs on the CPU. {fault}")
+        _warn_once(
+            f"The GPU cannot be used, so this runs on {'another or ' * (gpu_count() > 1)}the CPU. {fault}"
+        )
     return fault is None
 
 

@@ -6,15 +6,12 @@
 constexpr int HEADER = 3;
 
 struct Lists {
-  int before, total;  // of the trees before this one, and of all trees
+  int before, room;  // those of the trees before this one, and how many each part of the message can hold
 };
 
-INLINE Lists count_lists(const Workspace& first_tree) {
-  Lists lists = {0, 0};
-  for (int tree = 0; tree < gridDim.z; tree++) {
-    if (tree == blockIdx.z) lists.before = lists.total;
-    lists.total += state_of_tree(first_tree, tree).lists;
-  }
+INLINE Lists place_lists(const Workspace& first_tree, int room) {
+  Lists lists = {0, room};
+  for (int tree = 0; tree < blockIdx.z; tree++) lists.before += state_of_tree(first_tree, tree).lists;
   return lists;
 }
 
@@ -26,16 +23,16 @@ INLINE void for_each_list(const Workspace& space, Lists lists, i64* message, int
   for (int other = 0; other < parts; other++)
     width = max(width, space.part_cells[other + 1] - space.part_cells[other]);
   for (int list = blockIdx.y; list < space.state->lists; list += gridDim.y) {
-    i64* entry = message + ((i64)part * lists.total + lists.before + list) * (HEADER + 2ll * width);
+    i64* entry = message + ((i64)part * lists.room + lists.before + list) * (HEADER + 2ll * width);
     int child = space.built[list], id = space.state->nodes - space.state->children + child;
     visit(entry, child, id, space.part_cells[part], space.part_cells[part + 1] - space.part_cells[part],
           width);
   }
 }
 
-KERNEL pack_histograms(Workspace first_tree, i64* message, int parts) {
+KERNEL pack_histograms(Workspace first_tree, i64* message, int parts, int room) {
   await_inputs();
-  const Lists lists = count_lists(first_tree);
+  const Lists lists = place_lists(first_tree, room);
   const Workspace space = of_this_tree(first_tree);
   for (int part = 0; part < parts; part++)
     for_each_list(space, lists, message, part, parts,
@@ -55,9 +52,9 @@ KERNEL pack_histograms(Workspace first_tree, i64* message, int parts) {
                   });
 }
 
-KERNEL unpack_histograms(Workspace first_tree, i64* message, int part, int parts) {
+KERNEL unpack_histograms(Workspace first_tree, i64* message, int part, int parts, int room) {
   await_inputs();
-  const Lists lists = count_lists(first_tree);
+  const Lists lists = place_lists(first_tree, room);
   const Workspace space = of_this_tree(first_tree);
   for_each_list(space, lists, message, part, parts,
                 [&](i64* entry, int child, int id, int first, int cells, int width) {

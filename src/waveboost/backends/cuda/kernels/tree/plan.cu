@@ -80,9 +80,10 @@ struct Wave {
   u64 least_floor;
   int jobs;
   bool takes_all;
+  int wanted_jobs;  // but for the budget
 };
 
-INLINE Wave choose_wave(const Workspace& space, int nodes, double promising_gain) {
+INLINE Wave choose_wave(const Workspace& space, int nodes, double promising_gain, int budget) {
   const int max_splits = space.rules.max_splits, expansions = nodes / 2;
   const int waiting = find_waiting(space, nodes, max_splits);
 
@@ -101,11 +102,12 @@ INLINE Wave choose_wave(const Workspace& space, int nodes, double promising_gain
   }
   if (allowed <= 0) {
     keep_first_waiting(space, nodes);
-    return {1, 1, false};
+    return {1, 1, false, 1};
   }
+  const int wanted_jobs = min(wave.jobs, allowed);
+  allowed = min(allowed, budget);
   if (wave.jobs > allowed) wave = {cut_largest(space.waiting, nodes, waiting, allowed).least(), allowed};
-  wave.takes_all = wave.jobs == waiting;
-  return wave;
+  return {wave.least_floor, wave.jobs, wave.jobs == waiting, wanted_jobs};
 }
 
 // What the jobs before one have taken, in one word so that one scan sums it.
@@ -173,7 +175,12 @@ INLINE void report(const Workspace& space, const State& state) {
   *space.status = {state.finished, state.waves, state.lists, state.children, state.nodes, state.scale.finite};
 }
 
-KERNEL __launch_bounds__(MAX_JOBS, 1) plan_wave(Workspace first_tree, double deferral, int reports) {
+constexpr int NOTED_WAVES = 64;
+
+// The wave takes at most `budget` jobs. `demands`, if given, gets the jobs that each wave of each tree
+// wanted.
+KERNEL __launch_bounds__(MAX_JOBS, 1)
+    plan_wave(Workspace first_tree, double deferral, int reports, int budget, int* demands) {
   const Workspace space = of_this_tree(first_tree);
   await_inputs();
   State state = *space.state;
@@ -193,7 +200,9 @@ KERNEL __launch_bounds__(MAX_JOBS, 1) plan_wave(Workspace first_tree, double def
     if (space.category_slots) adopt_category_sets(space, first_child, state.children);
     __syncthreads();
 
-    const Wave wave = choose_wave(space, nodes, state.cutoff * deferral * state.scale.gain_factor);
+    const Wave wave = choose_wave(space, nodes, state.cutoff * deferral * state.scale.gain_factor, budget);
+    if (demands && threadIdx.x == 0 && state.waves < NOTED_WAVES)
+      demands[blockIdx.z * NOTED_WAVES + state.waves] = wave.wanted_jobs;
     state.lists = start_wave(space, nodes, wave);
     state.children = 2 * wave.jobs;
     state.nodes += state.children;
