@@ -109,7 +109,6 @@ def misdirect(patch, buffer_number):
 
     patch.setattr(peer_memory, "attach", astray)
     patch.setattr(peer, "_TRIAL_SECONDS", 1)
-    patch.setattr(peer, "_LEAVING_SECONDS", 0.1)
 
 
 def lose_signals(patch):
@@ -125,7 +124,8 @@ def read_zeros(patch):
 @pytest.mark.parametrize("fault", [refuse_access, lose_signals, read_zeros])
 def test_broken_peer_access_falls_back_to_nccl(nccl, fault, monkeypatch, capsys):
     reason = fault(monkeypatch)
-    assert fit(THREE_GPUS, rounds=2) == expected(rounds=2)
+    abandoned = len(peer._abandoned)
+    assert fit(THREE_GPUS, rounds=2) == expected(rounds=2) and len(peer._abandoned) == abandoned
     told = capsys.readouterr().out
     assert (
         "cannot reduce through peer memory" in told
@@ -161,17 +161,59 @@ def test_a_forced_route_on_cpus_warns(capsys):
 
 def test_a_gpu_that_stays_away_is_named_and_the_card_works_on(cuda, monkeypatch):
     fit(on_one_card(3), rounds=2)  # A rank that compiled would seem frozen too.
-    grow = Grower.grow_unwatched
+    grow = Grower.follow
 
     def skip(self, batch):
         if self.spec.rank != 2 or batch.round_number < 2:
             grow(self, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Grower, "grow_unwatched", skip)
+        patch.setattr(Grower, "follow", skip)
         with pytest.raises(lgb.ClusterError, match=r"No answer from rank 2 \([^)]*\) within time_out"):
             fit(on_one_card(3, time_out=0.1))
     assert fit(on_one_card(3), rounds=2) == expected(rounds=2)
+
+
+def test_ctrl_c_keeps_only_whole_trees(cuda, monkeypatch):
+    follow, boosters = Grower.follow, []
+
+    def interrupt(self, batch):
+        if self.spec.rank == 1 and batch.round_number == 2:
+            raise KeyboardInterrupt
+        follow(self, batch)
+
+    def train(rounds, machine):
+        X = np.random.default_rng(0).normal(size=(3000, 4))
+        keep = [lambda env: boosters.append(env.model)]
+        return lgb.train({"verbosity": -1, **machine}, lgb.Dataset(X, X.sum(axis=1)), rounds, callbacks=keep)
+
+    monkeypatch.setattr(Grower, "follow", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(5, on_one_card(3))
+    assert boosters[0].dump_model()["tree_info"] == train(2, {"device_type": "cpu"}).dump_model()["tree_info"]
+
+
+def test_on_device_functions_use_no_link_that_failed_its_trial(nccl, monkeypatch):
+    from support.emulator import EmulatedBackend
+
+    def model(params):
+        X = np.random.default_rng(0).normal(size=(300, 2))
+        objective = lgb.on_device(lambda scores, rows: (scores - X[:, 0], scores * 0 + 1))
+        params = {"objective": objective, "verbosity": -1, **params}
+        return lgb.train(params, lgb.Dataset(X, X[:, 0]), 2).model_to_string()
+
+    read_zeros(monkeypatch)
+    monkeypatch.setattr(EmulatedBackend, "copy", lambda self, target, source: self.clear(target))
+    assert model({"device_type": "cuda", "num_gpu": 3}) == model({"device_type": "cpu"})
+
+
+def test_any_tree_learner_is_still_accepted():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    with pytest.warns(UserWarning, match="'fetaure' is not one of auto, data, feature"):
+        booster = lgb.Booster({"tree_learner": "fetaure", "device_type": "cpu"}, lgb.Dataset(X, X[:, 0]))
+    with pytest.warns(UserWarning, match="new tree_learner has no effect"):
+        booster.reset_parameter({"tree_learner": "data"})
+    assert not booster.update()
 
 
 @pytest.mark.gpu

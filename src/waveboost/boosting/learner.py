@@ -1,10 +1,13 @@
 """Fitting one round's trees."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from waveboost.backends import Backend
+from waveboost.backends.interface.growth import Steps
 from waveboost.backends.interface.growth_records import Batch
 from waveboost.boosting.ensemble import Ensemble
 from waveboost.boosting.history import History
@@ -18,6 +21,21 @@ from waveboost.objectives import create_objective
 from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import Shard
+from waveboost.tables.arrays import to_host
+
+
+class _Round(NamedTuple):
+    """What the batches of a round share. The lists are by rank."""
+
+    config: Config
+    number: int
+    shrinkage: float
+    fitted: list[Array]
+    scores: Sequence[Array | None]
+    """Those to which the grower adds the trees."""
+    needs_gradients: bool
+    is_counted: bool
+    meanwhile: Steps
 
 
 class RankLearner:
@@ -41,9 +59,8 @@ class RankLearner:
         self.in_bag: Array | None = None
 
     def take_gradients(self, gradients: Array, hessians: Array) -> None:
-        """From a custom objective's arrays of this rank's rows, or of every rank's."""
-        backend = self.rank.backend
-        rows = self._rows if gradients.shape[1] > self.gradients.shape[1] else slice(None)
+        """From a custom objective's arrays of every rank's rows."""
+        backend, rows = self.rank.backend, self._rows
         backend.scoring.interleave(
             _local(gradients[:, rows], backend), _local(hessians[:, rows], backend), self.gradients
         )
@@ -84,7 +101,7 @@ class Learner:
         )
         self.grower = self._ranks[0].grower
         """The one from which the host takes the trees, which are the same on every rank."""
-        self._is_recorded = all(rank.grower.is_recorded for rank in self._ranks)
+        self._is_led = self.grower.lead([rank.grower for rank in self._ranks[1:]])
         self._written_for: tuple[int, int] | None = None
         """The history's `version` for which the growers have written the gradients ahead."""
 
@@ -100,29 +117,52 @@ class Learner:
         custom_gradients: tuple[Array, Array] | None,
     ) -> bool:
         """Grow a round's trees, and return whether any has a split. They are not yet in the model."""
-        number, fitted, shrinkage = ensemble.history.attempts, mode.scores_to_fit(), mode.shrinkage(config)
         is_written = self._written_for == ensemble.history.version and custom_gradients is None
         self._written_for = None
+        this_round = _Round(
+            config,
+            ensemble.history.attempts,
+            mode.shrinkage(config),
+            mode.scores_to_fit(),
+            training.values if mode.adds_as_grown else [None] * len(self._ranks),
+            needs_gradients=not is_written and custom_gradients is None,
+            is_counted=is_written,
+            meanwhile=ensemble.receive if mode.changes_old_trees else ensemble.receive_and_export,
+        )
         if custom_gradients is not None:
-            self._group.queue(lambda rank: rank.take_gradients(*custom_gradients), self._ranks)
-        meanwhile = ensemble.receive if mode.changes_old_trees else ensemble.receive_and_export
-
-        def grow(first_tree: int, at: int) -> bool:
-            rank = self._ranks[at]
-            if first_tree == 0:
-                rank.prepare(config, number, None if is_written or custom_gradients else fitted[at])
-            scores = training.values[at] if mode.adds_as_grown else None
-            batch = Batch(rank.gradients, rank.in_bag, scores, shrinkage, number, first_tree, is_written)
-            if at and self._is_recorded:
-                rank.grower.grow_unwatched(batch)
-                return False
-            return rank.grower.grow(batch, fitted[at], _do_nothing if at else meanwhile)
-
-        on_ranks, any_split = self._group.queue if self._is_recorded else self._group.each, False
+            self._take_gradients(*custom_gradients)
+        on_ranks, any_split = self._group.queue if self._is_led else self._group.each, False
         for first in range(0, config.trees_per_round, self.grower.spec.batch):
-            any_split |= on_ranks(partial(grow, first), self._numbers)[0]
+            any_split |= on_ranks(partial(self._grow, this_round, first), self._numbers)[0]
             ensemble.expect_batch(self.grower)
         return any_split
+
+    def _take_gradients(self, gradients: Array, hessians: Array) -> None:
+        first = self._ranks[0]
+        if len(self._ranks) == 1:
+            first.rank.backend.scoring.interleave(gradients, hessians, first.gradients)
+            return
+        if not first.rank.collective.has_device_links:
+            gradients, hessians = to_host(gradients), to_host(hessians)
+        self._group.queue(lambda rank: rank.take_gradients(gradients, hessians), self._ranks)
+
+    def _grow(self, this: _Round, first_tree: int, at: int) -> bool:
+        rank, fitted = self._ranks[at], this.fitted[at]
+        if first_tree == 0:
+            rank.prepare(this.config, this.number, fitted if this.needs_gradients else None)
+        batch = Batch(
+            rank.gradients,
+            rank.in_bag,
+            this.scores[at],
+            this.shrinkage,
+            this.number,
+            first_tree,
+            this.is_counted,
+        )
+        if at and self._is_led:
+            rank.grower.follow(batch)
+            return False
+        return rank.grower.grow(batch, fitted, _do_nothing if at else this.meanwhile)
 
     def note_added(self, history: History) -> None:
         """Call once the round's trees have joined the scores, which a look-ahead took for granted."""

@@ -84,8 +84,9 @@ class Scores:
         first = self._backends[0]
         if len(parts) == 1 or self._shards[0].is_replicated:
             return parts[0] if on_device else first.download(parts[0])
-        if not on_device:
-            return np.concatenate(self._on_ranks(lambda at: self._backends[at].download(parts[at])), axis=1)
+        if not (on_device and self._group.ranks[0].collective.has_device_links):
+            host = np.concatenate(self._on_ranks(lambda at: self._backends[at].download(parts[at])), axis=1)
+            return first.upload(host) if on_device else host
         self._group.queue(lambda backend: backend.wait(), self._backends)
         edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
         whole = first.empty((len(parts[0]), edges[-1]), np.float64)

@@ -1,6 +1,7 @@
 """The boosting loop."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from waveboost.boosting.learner import Learner
 from waveboost.boosting.modes import MODES
 from waveboost.boosting.scores import Scores
 from waveboost.collectives.group import RankGroup
+from waveboost.errors import LightGBMError
 from waveboost.growth.spec import feature_table
 from waveboost.metrics import create_metrics
 from waveboost.metrics.base import Metric, MetricValue
@@ -128,7 +130,14 @@ class Trainer:
         ensemble, history, first_tree = self._ensemble, self._ensemble.history, self._ensemble.next_tree
         given = None if gradients is None or hessians is None else (gradients, hessians)
         self._is_interrupted = True
-        any_split = self._learner.fit_round(self._config, self._mode, ensemble, self._sets[0].scores, given)
+        try:
+            any_split = self._learner.fit_round(
+                self._config, self._mode, ensemble, self._sets[0].scores, given
+            )
+        except KeyboardInterrupt:
+            with suppress(LightGBMError):  # Ending the run would cut short the last round's trees.
+                ensemble.receive()
+            raise
         if any_split:
             self._mode.add_round(self._config, first_tree)
         elif history.rounds or self._continues:

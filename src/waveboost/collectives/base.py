@@ -23,6 +23,8 @@ class Collective:
     size = 1
     route = "the host"
     """What carries the reductions, for the log."""
+    has_device_links = False
+    """Whether copies straight from one rank's device to another's are known to arrive."""
     is_recordable = False
     """Whether `reduce` only queues work, and `recorded_exchange` gives steps that can be recorded."""
 

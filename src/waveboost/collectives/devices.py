@@ -99,6 +99,7 @@ class CopyCollective(DeviceCollective):
     """
 
     route = "device-to-device copies"
+    has_device_links = True
 
     def __init__(self, host: HostCollective, backend: CudaBackend) -> None:
         super().__init__(host, backend)

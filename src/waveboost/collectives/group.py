@@ -1,11 +1,13 @@
 """The ranks that one process drives. The host's part of a round is done once for all of them."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from waveboost.backends import Backend
+from waveboost.backends.cuda.runtime.memory_pool import frees_postponed
 from waveboost.collectives.base import Collective
 
 Item = TypeVar("Item")
@@ -56,6 +58,8 @@ class SingleRank(RankGroup):
     def __init__(self, rank: Rank) -> None:
         self._rank = rank
         self.ranks = [rank]
+        if rank.collective.size > 1:  # Other processes may address this rank's memory until it has closed.
+            weakref.finalize(self, rank.close).atexit = False
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -69,10 +73,17 @@ class SingleRank(RankGroup):
                 self.abort(error)
                 raise
 
-    reducing = working
+    def reducing(self) -> AbstractContextManager[None]:
+        is_alone = self._rank.collective.size == 1 or self._rank.backend.gpu is None
+        return self.working() if is_alone else self._working_without_frees()
+
+    @contextmanager
+    def _working_without_frees(self) -> Iterator[None]:
+        with frees_postponed(), self.working():
+            yield
 
     def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        return [task(item) for item in items]
+        return list(map(task, items))
 
     queue = each
 

@@ -1,5 +1,6 @@
 """Collectives between the GPUs of one machine, whose kernels read each other's memory."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from waveboost.backends.interface.growth import RecordedExchange, TreeBuilder
 from waveboost.collectives.base import Reduction
 from waveboost.collectives.devices import DeviceCollective, RouteError
 from waveboost.collectives.host import HostCollective, pause_after
+from waveboost.errors import ClusterError
 from waveboost.structs.arrays import Array
 
 _TRIAL_SECONDS = 5.0
@@ -38,21 +40,25 @@ class _SharedBuffer:
 
 
 class PeerCollective(DeviceCollective):
-    """Reduces in kernels that wait for each other, so that the host has no part in a reduction."""
+    """Reduces in kernels that wait for each other, so that the host has no part in a reduction.
+
+    `ranks_on_card` is the most ranks that share a GPU.
+    """
 
     route = "peer memory"
-    is_recordable = True
+    has_device_links = is_recordable = True
 
-    def __init__(self, host: HostCollective, backend: CudaBackend) -> None:
+    def __init__(self, host: HostCollective, backend: CudaBackend, ranks_on_card: int) -> None:
         super().__init__(host, backend)
         self._processes = host.share("the ranks' processes", peer_memory.this_process())
-        self._buffers: list[_SharedBuffer] = []
+        self._ranks_on_card = ranks_on_card
+        self._wave_buffers: list[_SharedBuffer] = []
         self._flags = self._allocate(2 * self.size)
-        reductions = self._allocate(2 * operations.REDUCTION_WORDS)
-        self._peers = Peers(backend, self.rank, self._flags.table, reductions.table)
+        self._reductions = self._allocate(2 * operations.REDUCTION_WORDS)
+        self._peers = Peers(backend, self.rank, self._flags.table, self._reductions.table)
         self._peers.set_timeout(min(_TRIAL_SECONDS, host.timeout / 4))
         self._neighbours = [self._peers.signals]
-        self._is_used = False
+        self._is_closed = False
         backend.wait()
 
     def _allocate(self, words: int) -> _SharedBuffer:
@@ -64,8 +70,7 @@ class PeerCollective(DeviceCollective):
         except RuntimeError as error:
             export = f"its memory cannot be shared: {error}"
         table = self.backend.empty(self.size, np.uint64)
-        self._buffers.append(_SharedBuffer(own, self.host.share("a shared buffer", export), [], table))
-        return self._buffers[-1]
+        return _SharedBuffer(own, self.host.share("a shared buffer", export), [], table)
 
     def _attach(self, buffer: _SharedBuffer) -> None:
         for export in buffer.exports:
@@ -82,7 +87,7 @@ class PeerCollective(DeviceCollective):
 
     def open(self) -> None:
         try:
-            for buffer in self._buffers:
+            for buffer in self._flags, self._reductions:
                 self._attach(buffer)
         except RuntimeError as error:
             raise RouteError(str(error)) from error
@@ -90,13 +95,16 @@ class PeerCollective(DeviceCollective):
     def trust(self) -> None:
         super().trust()
         self._peers.set_timeout(self.host.device_timeout)
-        if self.host.transport.is_in_process:
-            # One thread waits for all the ranks. If its own GPU is stuck, only the others can say so.
-            self._neighbours = self.host.share("the devices' signals", self._peers.signals)
+        if not self.host.transport.is_in_process:
+            return
+        # A graph's loop takes a second queue, and a rank that had to share one would wait behind a barrier.
+        if 2 * self._ranks_on_card >= hardware_queues():
+            self.backend.can_repeat = False
+        # One thread waits for all the ranks. If its own GPU is stuck, only the others can say so.
+        self._neighbours = self.host.share("the devices' signals", self._peers.signals)
 
     def reduce(self, array: Array, reduction: Reduction = "sum") -> None:
         self.watch.count_device_call()
-        self._is_used = True
         self._peers.reduce(array.reshape(-1), reduction == "max")
 
     def reduce_scatter(self, array: Array) -> None:
@@ -108,14 +116,14 @@ class PeerCollective(DeviceCollective):
     def recorded_exchange(self, builder: TreeBuilder) -> RecordedExchange:
         assert isinstance(builder, CudaTreeBuilder)
         self.backend.wait()
-        self._detach(self._buffers[2:])
-        earlier, self._buffers = self._buffers[2:], self._buffers[:2]
+        earlier, self._wave_buffers = self._wave_buffers, []
+        self._detach(earlier)
         self.barrier()
         del earlier  # No rank reads them any more.
         return builder.peer_exchange(self._peers, self._share)
 
     def _share(self, words: int) -> Array:
-        buffer = self._allocate(words)
+        self._wave_buffers.append(buffer := self._allocate(words))
         self._attach(buffer)
         return buffer.table
 
@@ -129,20 +137,27 @@ class PeerCollective(DeviceCollective):
 
     def close(self) -> None:
         """Release this GPU from any barrier, and keep its buffers until the other ranks have left."""
-        if not self._buffers:
+        if self._is_closed:
             return
+        self._is_closed = True
         super().close()
-        buffers, self._buffers = self._buffers, []
         self._peers.abort()
         with suppress(RuntimeError):  # A GPU that has failed answers every call with its error.
             self.backend.wait()
-            if self._is_used and not self._take_leave():
-                _abandoned.extend(buffer.own for buffer in buffers)
-            self._detach(buffers)
-        del self._flags
+            self._detach([self._reductions, *self._wave_buffers])
+            if not self._take_leave():
+                _abandoned.extend(one.own for one in (self._flags, self._reductions, *self._wave_buffers))
+            self._detach([self._flags])
+        del self._flags, self._reductions, self._wave_buffers
+        if self.watch is self.host:
+            self.backend.waiter = _refuse_results
 
     def _take_leave(self) -> bool:
         """Returns whether all the ranks have left in time."""
+        if self.watch is not self.host:  # The flags may be what failed the trial.
+            if self.host.failure is None:
+                self.host.barrier()
+            return self.host.failure is None
         self._peers.leave()
         start = time.monotonic()
         while not self.backend.download(self._flags.own[self.size : 2 * self.size]).all():
@@ -150,3 +165,12 @@ class PeerCollective(DeviceCollective):
                 return False
             time.sleep(pause_after(waited))
         return True
+
+
+def _refuse_results(event: Event) -> None:
+    raise ClusterError("The run ended while a tree was being grown, so that tree may be incomplete.")
+
+
+def hardware_queues() -> int:
+    """How many streams a GPU can run side by side. A stream beyond those waits behind another."""
+    return int(os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS") or 8)

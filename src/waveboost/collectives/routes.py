@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, NoReturn
@@ -17,7 +18,7 @@ from waveboost.collectives import nccl
 from waveboost.collectives.base import Collective
 from waveboost.collectives.devices import CopyCollective, DeviceCollective, RouteError, Watch
 from waveboost.collectives.host import HostCollective
-from waveboost.collectives.peer import PeerCollective
+from waveboost.collectives.peer import PeerCollective, hardware_queues
 from waveboost.errors import DeviceError
 from waveboost.structs.arrays import Array
 from waveboost.utils import log
@@ -105,11 +106,13 @@ def _routes(host: HostCollective, backend: CudaBackend, setting: str) -> Iterato
     machine = os.environ.get("NCCL_HOSTID") or socket.gethostname()
     own = machine, card.bus_id if card else str(backend.gpu), binding is not None
     sites = [_Site(*site) for site in host.share("a choice of links", own)]
-    shares_cards = len({site[:2] for site in sites}) < host.size
+    ranks_on_card = max(Counter(site[:2] for site in sites).values())
+    shares_cards = ranks_on_card > 1
     in_process = host.transport.is_in_process
     peer = _first(
         (len({site.machine for site in sites}) > 1, "they are on several machines"),
         (host.size > MAX_PEERS, f"there are more than {MAX_PEERS}"),
+        (in_process and ranks_on_card > hardware_queues(), "a card has more of them than hardware queues"),
         (
             shares_cards and not in_process and setting == "auto",
             "processes that share a card take turns on it",
@@ -119,7 +122,7 @@ def _routes(host: HostCollective, backend: CudaBackend, setting: str) -> Iterato
         (not all(site.has_nccl for site in sites), "it is not installed"), (shares_cards, "they share a card")
     )
     routes = (
-        _Route("peer", PeerCollective.route, PeerCollective, peer),
+        _Route("peer", PeerCollective.route, partial(PeerCollective, ranks_on_card=ranks_on_card), peer),
         _Route("nccl", nccl.NcclCollective.route, partial(nccl.NcclCollective, nccl=binding), without_nccl),
         _Route("copy", CopyCollective.route, CopyCollective, None if in_process else "they are processes"),
         _Route("host", DeviceCollective.route, DeviceCollective, None),

@@ -1,5 +1,7 @@
 """Growing a batch of trees from their gradients, on any device and any number of ranks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from waveboost.backends import Backend
@@ -10,7 +12,7 @@ from waveboost.collectives.base import Collective
 from waveboost.errors import InputError
 from waveboost.growth.features import draw_features, lay_out
 from waveboost.growth.leaves import LeafFitter
-from waveboost.growth.schedules import RecordedTreeSchedule, TreeProgram, choose_schedule
+from waveboost.growth.schedules import ReplaySchedule, TreeProgram, choose_schedule
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
@@ -39,10 +41,15 @@ class Grower:
         program = TreeProgram(backend, builder, *steps, leaf_fitter.recorded_steps(builder), self.looks_ahead)
         self._schedule = choose_schedule(program, spec, collective)
 
-    @property
-    def is_recorded(self) -> bool:
-        """Whether a batch needs no word from the host once it is queued."""
-        return isinstance(self._schedule, RecordedTreeSchedule) and self._leaf_fitter.is_recorded
+    def lead(self, followers: Sequence["Grower"]) -> bool:
+        """Take on a process's other ranks, if one thread can queue all their trees. Returns whether so."""
+        own, others = self._schedule, [follower._schedule for follower in followers]
+        if not (isinstance(own, ReplaySchedule) and self._leaf_fitter.is_recorded):
+            return False
+        own.followers = [other for other in others if type(other) is type(own)]
+        if len(own.followers) < len(others):  # Unlike cards may differ in what they can record.
+            own.followers = []
+        return len(own.followers) == len(others)
 
     def choose_features(self, seed: int, round_number: int) -> None:
         """Draw the round's features, under `feature_fraction`."""
@@ -71,9 +78,9 @@ class Grower:
         self.builder.mark_delivery()
         return has_splits
 
-    def grow_unwatched(self, batch: Batch) -> None:
-        """Queue the trees of a rank whose results the host takes from another. Needs `is_recorded`."""
-        assert isinstance(self._schedule, RecordedTreeSchedule)
+    def follow(self, batch: Batch) -> None:
+        """Begin the trees of a rank that another leads, before that one's `grow`."""
+        assert isinstance(self._schedule, ReplaySchedule)
         self.builder.begin(batch)
         self._collective.count_replay()
-        self._schedule.run_unwatched(batch)
+        self._schedule.follow(batch)

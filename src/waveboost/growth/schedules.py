@@ -4,9 +4,11 @@ A wave is `build_children`, `find_splits` and `plan`. The schedules differ in wh
 is needed, and so in how long a device waits for the host.
 """
 
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Protocol, Self
 
 from waveboost.backends import Backend
 from waveboost.backends.interface.growth import Steps, TreeBuilder, WaveBudgets
@@ -73,7 +75,20 @@ class Schedule(Protocol):
         """Grow the batch that the builder has begun. The host calls `meanwhile` while the device works."""
 
 
-class RecordedTreeSchedule(Schedule):
+class ReplaySchedule(Schedule):
+    """A schedule that only replays recordings. One thread can queue it on all of a process's ranks, and read
+    the plans of the first alone, since the others' are the same.
+    """
+
+    followers: Sequence[Self] = ()
+    """On the first rank, the schedules of the others."""
+
+    @abstractmethod
+    def follow(self, batch: Batch) -> None:
+        """Queue what a follower can before the first rank's `run`, which queues the rest."""
+
+
+class RecordedTreeSchedule(ReplaySchedule):
     """The whole tree is recorded. The host reads only the root's plan, so it stays a tree ahead."""
 
     def __init__(self, program: TreeProgram, spec: GrowthSpec, waves: list[Steps]) -> None:
@@ -90,8 +105,7 @@ class RecordedTreeSchedule(Schedule):
         meanwhile()
         return self._builder.status()
 
-    def run_unwatched(self, batch: Batch) -> None:
-        """For a rank whose plans the host reads from another."""
+    def follow(self, batch: Batch) -> None:
         self._whole_trees[batch.is_counted]()
 
 
@@ -111,11 +125,12 @@ class DeviceLoopSchedule(RecordedTreeSchedule):
         super().__init__(program, spec, [*program.silent_waves(fewest), loop])
 
 
-class HostLoopSchedule(Schedule):
+class HostLoopSchedule(ReplaySchedule):
     """The host queues as many waves as the last tree took, and then reads the plan after each further one."""
 
     def __init__(self, program: TreeProgram) -> None:
         builder = self._builder = program.builder
+        self._backend = program.backend
         self._roots = program.record_roots()
         self._build_children = program.record(builder.build_children)
         self._search = program.record(program.find_splits, builder.plan)
@@ -129,13 +144,26 @@ class HostLoopSchedule(Schedule):
     def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
         self._roots[batch.is_counted]()
         for left in range(self._expected_waves, 0, -_LONGEST_RUN):
+            self._queue_on_followers(
+                follower._runs[min(left, _LONGEST_RUN) - 1] for follower in self.followers
+            )
             self._runs[min(left, _LONGEST_RUN) - 1]()
         meanwhile()
         while not (status := _read_plan(self._builder, self._build_children)).finished:
+            self._queue_on_followers(follower._runs[0] for follower in self.followers)
             self._search()
         self._expected_waves = status.waves
+        self._queue_on_followers(follower._finish for follower in self.followers)
         self._finish()
         return status
+
+    def follow(self, batch: Batch) -> None:
+        self._roots[batch.is_counted]()
+
+    def _queue_on_followers(self, steps: Iterable[Steps]) -> None:
+        for follower, step in zip(self.followers, steps, strict=True):
+            with follower._backend:
+                step()
 
 
 class AllReduceSchedule(Schedule):

@@ -1,7 +1,7 @@
 """The objectives, metrics and modes, with their other spellings in LightGBM and XGBoost."""
 
 from waveboost.parameters.objectives import OBJECTIVE_SPECS
-from waveboost.parameters.values import Choice, MetricNames
+from waveboost.parameters.values import Choice, MetricNames, Preference
 
 OBJECTIVES = Choice(**{name: spec.aliases for name, spec in OBJECTIVE_SPECS.items()})
 
@@ -35,7 +35,9 @@ METRICS = MetricNames(
 
 BOOSTINGS = Choice(gbdt="gbrt gbtree", dart="", rf="random_forest", goss="")
 DEVICES = Choice(auto="", cuda="gpu", cpu="")
-TREE_LEARNERS = Choice(auto="serial", data="data_parallel voting voting_parallel", feature="feature_parallel")
+TREE_LEARNERS = Preference(
+    auto="serial", data="data_parallel voting voting_parallel", feature="feature_parallel"
+)
 COLLECTIVES = Choice(auto="", peer="", nccl="", copy="", host="")
 
 MULTICLASS_METRICS = ("multi_logloss", "multi_error", "auc_mu")

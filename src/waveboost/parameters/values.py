@@ -169,6 +169,16 @@ class Columns:
         return "a list of column numbers or names, or text such as `0,2` or `name:a,b`"
 
 
+class Preference(Choice):
+    """A choice that changes no result, so that an unknown name only warns and means `auto`."""
+
+    def parse(self, value: Any) -> str:
+        text = str(value).strip().lower()
+        if text not in self.names:
+            log.warn_user(f"{value!r} is not {self}, so auto is used. {suggestion(text, self.names)}")
+        return self.names.get(text, "auto")
+
+
 class MetricNames(Choice):
     """A list of metrics. LightGBM programs name their own metrics here too, so an unknown one only warns."""
 

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
@@ -102,11 +102,19 @@ class ThreadGroup(RankGroup):
     @contextmanager
     def working(self) -> Iterator[None]:
         with _gpu_lock(os.getpid()) if self._on_gpus else nullcontext(), self.ranks[0].backend:
-            yield
+            try:
+                yield
+            except Exception:
+                raise
+            except BaseException as interruption:  # Only some ranks may have queued a reduction.
+                self.abort(interruption)
+                self.close()
+                raise
 
     @contextmanager
     def reducing(self) -> Iterator[None]:
-        with self.working(), frees_postponed() if self._on_gpus else nullcontext():
+        # In this order, so that an interrupted run is closed before the postponed frees wait for its GPUs.
+        with frees_postponed() if self._on_gpus else nullcontext(), self.working():
             yield
 
     def _require_threads(self) -> None:
@@ -125,7 +133,7 @@ class ThreadGroup(RankGroup):
             self.close()
             raise
         if not succeeded:
-            self._fail([future.exception() if future.done() else None for future in futures])
+            self._fail({at: future.exception() for at, future in enumerate(futures) if future.done()})
         return [future.result() for future in futures]
 
     def queue(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -140,20 +148,16 @@ class ThreadGroup(RankGroup):
                     results.append(task(item))
         except Exception as error:
             self._hosts[at].abort(error)
-            self._fail([None] * at + [error])
-        except BaseException as interruption:
-            self.abort(interruption)
-            self.close()
-            raise
+            self._fail({at: error})
         return results[::-1]
 
-    def _fail(self, errors: Sequence[BaseException | None]) -> NoReturn:
+    def _fail(self, errors: dict[int, BaseException | None]) -> NoReturn:
         """End the run, and raise what the first rank that failed by itself has to say."""
         self.close()
-        for host, error in zip(self._hosts, errors, strict=False):
+        for at, error in errors.items():
             if error is not None and not isinstance(error, ClusterError):
                 kind = type(error) if type(error) in (InputError, DeviceError) else ClusterError
-                raise kind(host.failure_of(error).message) from error
+                raise kind(self._hosts[at].failure_of(error).message) from error
         raise ClusterError(next(host.failure.message for host in self._hosts if host.failure))
 
     def abort(self, cause: BaseException) -> None:

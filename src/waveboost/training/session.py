@@ -25,7 +25,7 @@ from waveboost.utils import log
 _FIXED_NAMES = {
     *("objective", "boosting", "num_class", "num_iterations", "boost_from_average", "reg_sqrt", "sigmoid"),
     *(entry.name for section in (Bins, Files, Evaluation) for entry in fields(section)),
-    *(MACHINE_NAMES - {"verbosity"}),
+    *(MACHINE_NAMES - {"verbosity", "tree_learner"}),
 }
 
 
@@ -148,6 +148,8 @@ class Session:
     def reconfigure(self, config: Config) -> None:
         if changed := [name for name in _FIXED_NAMES if getattr(config, name) != getattr(self.config, name)]:
             raise InputError(f"{' and '.join(sorted(changed))} cannot change during training.")
+        if config.tree_learner != self.config.tree_learner:
+            log.warn_user("The work is divided when training starts, so a new tree_learner has no effect.")
         is_looser = config.min_data_in_leaf < self.config.min_data_in_leaf
         if is_looser and self.sets[0]._binning().changed_parameter(config, None, exactly=False):
             raise InputError(

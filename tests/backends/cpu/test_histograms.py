@@ -32,7 +32,7 @@ def test_strips_sum_to_what_sparse_rows_do(rows, params):
     for threads in (1, 5):
         with open_backend("cpu", threads=6 - threads) as backend:
             trainer = trainer_for({"data": scipy.sparse.csr_array(X), "label": y}, PARAMS | params, backend)
-            assert trainer._sets[0].shard.rows.sparse is not None
+            assert trainer.shards[0][0].rows.sparse is not None
             expected = boost(trainer, 3)
         assert_same_run(train_on("cpu", {"data": X, "label": y}, PARAMS | params, threads=threads), expected)
 

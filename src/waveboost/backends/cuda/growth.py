@@ -139,7 +139,9 @@ class CudaTreeBuilder(TreeBuilder):
             self._packed = True
 
     def begin(self, batch: Batch) -> None:
-        """The pinned record is free to change, since the grower has seen the last batch's status."""
+        """The pinned record is free to change: the host has seen the last batch's status, either this rank's
+        or that of a rank which has passed a barrier with it.
+        """
         address, spec = self._backend.address, self._spec
         skipped = 8 * batch.first_tree * self._rows.count
         scores = 0 if batch.scores is None else address(batch.scores) + skipped

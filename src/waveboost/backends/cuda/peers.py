@@ -12,6 +12,7 @@ from waveboost.backends.interface.records import CANDIDATE, record
 from waveboost.structs.arrays import Array
 
 MAX_PEERS = 64
+"""As in peer_exchange.cu, like `_HEADER_WORDS`."""
 REDUCTION_WORDS = 2**20
 """A longer array is reduced in pieces."""
 _REDUCTION_FILE, _EXCHANGE_FILE = "ranks/peer_reduction", "ranks/peer_exchange"

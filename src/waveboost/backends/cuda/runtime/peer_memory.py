@@ -1,7 +1,6 @@
 """Device memory that other GPUs, and other processes of the machine, can address."""
 
 import uuid
-from functools import cache
 from os import getpid
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ from waveboost.structs.arrays import Array
 _PAGE_WORDS = 2**18
 """The driver packs smaller allocations into one page, all of which an IPC handle would expose."""
 _ALREADY_ENABLED = 704
+_TOKEN = uuid.uuid4().hex
+"""Process ids repeat between containers."""
 
 
 class Export(NamedTuple):
@@ -25,14 +26,8 @@ class Export(NamedTuple):
     """For other processes: CUDA IPC."""
 
 
-@cache
-def _process_token(process_id: int) -> str:
-    """Process ids repeat between containers."""
-    return uuid.uuid4().hex
-
-
 def this_process() -> str:
-    return _process_token(getpid())
+    return f"{_TOKEN}-{getpid()}"
 
 
 def allocate(backend: CudaBackend, words: int) -> Array:
