@@ -62,6 +62,7 @@ def test_gpu_workers_build_the_model_of_one_thread(setting, name, tmp_path):
             options |= {"workers": list(client.nthreads())[:ranks], "callbacks": [record_route(route)]}
             assert dask_fit(client, params, **options) == wanted[ranks]
             assert ranks == 1 or route.read_text() == name
+            assert dask_fit(client, params | {"tree_learner": "feature"}, **options) == wanted[ranks]
 
 
 @pytest.mark.parametrize(

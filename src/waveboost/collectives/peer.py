@@ -18,6 +18,7 @@ from waveboost.backends.interface.growth import RecordedExchange, TreeBuilder
 from waveboost.collectives.base import Reduction
 from waveboost.collectives.devices import DeviceCollective, RouteError
 from waveboost.collectives.host import HostCollective, pause_after
+from waveboost.collectives.wait_times import WaitTimes
 from waveboost.errors import ClusterError
 from waveboost.structs.arrays import Array
 
@@ -59,6 +60,7 @@ class PeerCollective(DeviceCollective):
         self._peers.set_timeout(min(_TRIAL_SECONDS, host.timeout / 4))
         self._neighbours = [self._peers.signals]
         self._is_closed = False
+        self._wait_times = WaitTimes()
         backend.wait()
 
     def _allocate(self, words: int) -> _SharedBuffer:
@@ -111,6 +113,7 @@ class PeerCollective(DeviceCollective):
         self.reduce(array)
 
     def count_replay(self) -> None:
+        self._wait_times.begin_tree()
         self.watch.count_device_call()
 
     def recorded_exchange(self, builder: TreeBuilder) -> RecordedExchange:
@@ -131,7 +134,7 @@ class PeerCollective(DeviceCollective):
         return max(signals.item(0)[1] for signals in self._neighbours)
 
     def _wait_for(self, event: Event) -> None:
-        self.watch.poll_until(lambda: event.done or self._late_rank() >= 0)
+        self._wait_times.wait(lambda: event.done or self._late_rank() >= 0, self.watch.poll_until)
         if (late := self._late_rank()) >= 0:
             self.watch.fail_on_absence(late)
 

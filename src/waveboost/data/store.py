@@ -8,6 +8,7 @@ import numpy as np
 
 from waveboost.backends import Backend, open_backend
 from waveboost.backends.memory_errors import require_memory
+from waveboost.collectives.base import Collective
 from waveboost.data.binning import bin_bytes, bin_rows, column_shapes, entry_count
 from waveboost.data.layout import Binning
 from waveboost.structs.arrays import Array
@@ -123,6 +124,15 @@ def take_rows(bins: BinnedRows, rows: Selection) -> BinnedRows:
     starts = _starts([lengths])
     entries = np.repeat(old_starts - starts[:-1], lengths) + np.arange(starts[-1])
     return replace(taken, sparse=SparseBins(starts, bins.sparse.features[entries], bins.sparse.bins[entries]))
+
+
+def gather_rows(bins: BinnedRows, backend: Backend, collective: Collective) -> BinnedRows:
+    """All the ranks' rows, in this back end's memory. They travel through the hosts'."""
+    own = _moved(bins, backend.download)
+    arrays = collective.gather((own.count, own.byte_columns, own.short_columns, own.sparse))
+    whole = _moved(_joined([BinnedRows(bins.layout, *part) for part in arrays]), backend.staging.place)
+    backend.wait()
+    return whole
 
 
 def _starts(lengths: list[np.ndarray]) -> np.ndarray:

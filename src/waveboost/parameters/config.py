@@ -85,7 +85,7 @@ class Machine:
     tree_learner: str = row(
         "auto",
         TREE_LEARNERS,
-        "What a process's ranks divide: `data` the rows, `feature` the columns, `auto` whichever is cheaper.",
+        "What the ranks divide: `data` the rows, `feature` the columns, `auto` whichever is cheaper.",
         "tree tree_type tree_learner_type",
     )
     collective: str = row(

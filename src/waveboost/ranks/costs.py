@@ -5,7 +5,11 @@ The times are fitted to an H100, and the link is taken to be NVLink. Only their 
 
 from typing import NamedTuple
 
+from waveboost.backends import Backend
+from waveboost.boosting.memory import training_bytes
+from waveboost.data.binning import bin_bytes
 from waveboost.parameters import Config
+from waveboost.structs.rows import BinLayout
 
 _ROW_SECONDS = 85e-12
 """For each row of a tree: gradients, routing and leaves."""
@@ -42,6 +46,16 @@ class Division(NamedTuple):
 
     ranks: int
     by_columns: bool
+
+
+def workload(config: Config, backend: Backend, layout: BinLayout, rows: int, entries: int | None) -> Workload:
+    """`entries` are those of a sparse table, and None for a dense one."""
+    features, is_sparse = len(layout.used), entries is not None
+    entries = rows * features if entries is None else entries
+    size = bin_bytes(layout, rows, is_sparse, entries)
+    size += sum(training_bytes(backend, config, layout, rows, is_sparse).values())
+    cells = int(layout.bin_counts[layout.used].sum())
+    return Workload(rows, entries / max(rows, 1), features, cells, size, backend.free_bytes())
 
 
 def round_seconds(work: Workload, config: Config, division: Division) -> float:

@@ -20,7 +20,7 @@ from waveboost.model.model import Model
 from waveboost.model.tree import Tree
 from waveboost.parameters import Config
 from waveboost.prediction import dispatch
-from waveboost.ranks import fingerprints
+from waveboost.ranks import fingerprints, replication
 from waveboost.ranks.placement import Placement, split_rows
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import Shard
@@ -32,12 +32,15 @@ class Run:
     """A `Trainer` on this process's ranks, which any one thread may call.
 
     Sets are numbered: 0 is the training set, and validation sets follow in the order they were added.
-    `place` is the first rank's. With `by_columns`, every rank gets all the training rows.
+    `place` is the first rank's. With `by_columns`, every rank gets all the training rows. A cluster decides
+    that only once each of its ranks has binned its own.
     """
 
     def __init__(self, group: RankGroup, place: Placement, by_columns: bool) -> None:
         self._group, self._place, self.by_columns = group, place, by_columns
         self._trainer: Trainer | None = None
+        self._own_rows: slice | None = None
+        """This process's training rows, where it also holds the other processes'."""
 
     @property
     def gpu(self) -> int | None:
@@ -46,6 +49,10 @@ class Run:
     @property
     def route(self) -> str:
         return self._group.ranks[0].collective.route
+
+    @property
+    def _is_in_cluster(self) -> bool:
+        return self._group.ranks[0].collective.size > len(self._group.ranks)
 
     @property
     def trainer(self) -> Trainer:
@@ -61,6 +68,9 @@ class Run:
         with self._group.working():
             estimate = partial(training_bytes, self._group.ranks[0].backend)
             shards = self._load(train_set, start, estimate, self.by_columns)
+            if self._is_in_cluster and replication.prefers_columns(config, shards[0], self._group.ranks[0]):
+                self._own_rows = slice(shards[0].first_row, shards[0].first_row + shards[0].rows.count)
+                self.by_columns, shards = True, [replication.replicated(shards[0], self._group.ranks[0])]
         with self._group.reducing():
             earlier_rounds = 0 if start_model is None else start_model.round_count
             self._trainer = Trainer(config, shards, self._group, earlier_rounds)
@@ -69,7 +79,8 @@ class Run:
     def _connect(self, rank: Rank) -> None:
         if isinstance(host := rank.collective, HostCollective):
             facts = {"the waveboost version": VERSION, "device_type": rank.backend.name}
-            host.agree({**facts, "collective": self._config.collective, **self._settings()})
+            choices = {name: getattr(self._config, name) for name in ("collective", "tree_learner")}
+            host.agree({**facts, **choices, **self._settings()})
             rank.collective = connect(host, rank.backend, self._config.collective)
 
     def _settings(self) -> dict[str, object]:
@@ -120,7 +131,14 @@ class Run:
             with self._group.reducing():
                 return self.trainer.update()
         gradients, hessians = _synchronized(gradients), _synchronized(hessians)
-        return self._hand_over(lambda: self.trainer.update(gradients, hessians))
+        return self._hand_over(lambda: self.trainer.update(*map(self._of_all_rows, (gradients, hessians))))
+
+    def _of_all_rows(self, values: Array) -> Array:
+        collective = self._group.ranks[0].collective
+        return values if self._own_rows is None else replication.gather_gradients(values, collective)
+
+    def _of_own_rows(self, scores: Array, set_number: int = 0) -> Array:
+        return scores if self._own_rows is None or set_number else scores[:, self._own_rows].copy()
 
     def rollback(self) -> None:
         """Take back the last round that added trees."""
@@ -140,11 +158,13 @@ class Run:
 
     def scores(self, set_number: int, on_device: bool = False) -> Array:
         """Raw float64 scores [trees a round][rows] of this process's rows."""
-        return self._hand_over(lambda: self.trainer.scores(set_number, on_device))
+        return self._hand_over(
+            lambda: self._of_own_rows(self.trainer.scores(set_number, on_device), set_number)
+        )
 
     def scores_to_fit(self, on_device: bool = False) -> Array:
         """The training scores that the next round's gradients start from: DART leaves out its drops."""
-        return self._hand_over(lambda: self.trainer.scores_to_fit(on_device))
+        return self._hand_over(lambda: self._of_own_rows(self.trainer.scores_to_fit(on_device)))
 
     def _hand_over(self, work: Callable[[], Value]) -> Value:
         """For work on arrays that the caller uses too, on streams that do not wait for ours."""
@@ -174,10 +194,11 @@ class Run:
 
     def combine(self, measure: Callable[[], list[MetricValue]], set_number: int) -> list[MetricValue]:
         """The user's metrics of this process's rows, averaged over a cluster so that all decide alike."""
-        collective = self._group.ranks[0].collective
-        if collective.size == len(self._group.ranks):
+        if not self._is_in_cluster:
             return measure()
-        count = self.trainer.shards[set_number][0].rows.count
+        collective, count = self._group.ranks[0].collective, self.trainer.shards[set_number][0].rows.count
+        if self._own_rows is not None and set_number == 0:
+            count = self._own_rows.stop - self._own_rows.start
         reports = collective.gather((count, [tuple(item) for item in measure()] if count else []))
         counts, results = zip(*(report for report in reports if report[0]), strict=True)
         return [

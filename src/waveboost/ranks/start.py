@@ -3,10 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from waveboost.boosting.memory import training_bytes
 from waveboost.collectives.base import Collective
 from waveboost.collectives.group import Rank, RankGroup, SingleRank
-from waveboost.data.binning import bin_bytes
 from waveboost.data.interface import TrainingData
 from waveboost.model.model import Model
 from waveboost.parameters import Config
@@ -37,8 +35,6 @@ def _join(config: Config, ambient: cluster.Cluster) -> tuple[Run, list[str]]:
     host = ambient.host
     host.timeout = 60 * config.time_out
     place = place_in_cluster(config, ambient)
-    if config.tree_learner == "feature" and host.rank == 0:
-        log.warn_user("tree_learner='feature' needs the ranks in one process. Dask and MPI divide the rows.")
     group = SingleRank(Rank(place.open(), host if host.size > 1 else Collective()))
     return Run(group, place, by_columns=False), host.gather(place.name)
 
@@ -78,14 +74,8 @@ def _workload(config: Config, train_set: TrainingData, place: Placement) -> cost
             empty = train_set.shard(config, backend, Collective(), range(0)).rows
         finally:
             backend.release()
-        layout, rows, is_sparse = empty.layout, train_set.row_count(config), empty.sparse is not None
-        entries = train_set.entry_count(config) if is_sparse else rows * len(layout.used)
-        needs = training_bytes(backend, config, layout, rows, is_sparse)
-        size = bin_bytes(layout, rows, is_sparse, entries) + sum(needs.values())
-        cells = int(layout.bin_counts[layout.used].sum())
-        return costs.Workload(
-            rows, entries / max(rows, 1), len(layout.used), cells, size, backend.free_bytes()
-        )
+        entries = None if empty.sparse is None else train_set.entry_count(config)
+        return costs.workload(config, backend, empty.layout, train_set.row_count(config), entries)
 
 
 def _describe(places: list[str], run: Run) -> str:
