@@ -17,8 +17,6 @@ def pytest_runtest_setup(item):
 
 def device_type(kind, monkeypatch):
     if kind == "emulated":
-        if not emulator.AVAILABLE:
-            pytest.skip("the emulator needs g++ on x86-64 Linux")
         emulator.install(monkeypatch)
     return "cpu" if kind == "cpu" else "cuda"
 

@@ -35,8 +35,6 @@ def test_a_fault_is_reported_once_with_its_fix(monkeypatch, tmp_path):
 
 
 def test_fits_on_each_gpu_and_across_them(monkeypatch, tmp_path):
-    if not emulator.AVAILABLE:
-        pytest.skip("the emulator needs g++ on x86-64 Linux")
     fake_gpus.install(monkeypatch, tmp_path, DriverLibrary([H100, V100, H100]))
     emulator.install(monkeypatch)
     monkeypatch.setattr(diagnostics, "load_nccl", lambda: None)
@@ -96,9 +94,6 @@ def test_a_real_gpu():
 
 
 def test_every_pair_of_gpus_sums_a_known_array(monkeypatch, tmp_path):
-    if not emulator.AVAILABLE:
-        pytest.skip("the emulator needs g++ on x86-64 Linux")
-
     def enable_access(backend, other):
         if {backend.gpu, other} == {0, 2}:
             raise RuntimeError("no peer access")

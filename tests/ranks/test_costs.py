@@ -39,8 +39,6 @@ def test_the_best_division_of_eight_gpus(work, params, division):
 def emulated(monkeypatch):
     from support import emulator
 
-    if not emulator.AVAILABLE:
-        pytest.skip("the emulator needs g++ on x86-64 Linux")
     emulator.install(monkeypatch)
 
 

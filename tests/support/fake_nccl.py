@@ -97,8 +97,6 @@ def install(patch, **options):
     from support import emulator
     from waveboost.collectives import nccl
 
-    if not emulator.AVAILABLE:
-        pytest.skip("the emulator needs g++ on x86-64 Linux")
     emulator.install(patch)
     fake = FakeNccl(**options)
     patch.setattr(emulator.EmulatedBackend, "stream", SimpleNamespace(ptr=0), raising=False)

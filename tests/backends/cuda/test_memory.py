@@ -44,8 +44,6 @@ class Leased:
 @pytest.fixture
 def card(monkeypatch):
     """With the garbage collector off, so that only what is freed at once counts as freed."""
-    if not emulator.AVAILABLE:
-        pytest.skip("the emulator needs g++ on x86-64 Linux")
     card = Card()
 
     class Backend(emulator.EmulatedBackend):

@@ -60,8 +60,6 @@ def pretend_nvml(machine):
 @pytest.fixture
 def machine(monkeypatch):
     """Every GPU is busy but `idle_gpu`."""
-    if not emulator.AVAILABLE:
-        pytest.skip("the emulator needs g++ on x86-64 Linux")
     emulator.install(monkeypatch)
     monkeypatch.setattr(discovery, "open_gpu", PlacedBackend)
     choice.settled_gpu.cache_clear()

@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.runtime import compiler, discovery, peer_memory
@@ -226,7 +227,9 @@ class EmulatedBackend(CudaBackend):
 
 
 def install(patch):
-    """Make `device_type="cuda"` use the emulator. `patch` is a `pytest.MonkeyPatch`."""
+    """Make `device_type="cuda"` use the emulator, or skip the test. `patch` is a `pytest.MonkeyPatch`."""
+    if not AVAILABLE:
+        pytest.skip("the emulator needs g++ on x86-64 Linux")
     patch.setattr(discovery, "gpu_count", lambda: DEVICES)
     patch.setattr(discovery, "gpu_is_usable", lambda device: device < DEVICES)
     patch.setattr(discovery, "open_gpu", EmulatedBackend)
