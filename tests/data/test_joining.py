@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -22,7 +21,7 @@ FORMS = {
     "array": np.asarray,
     "sparse": scipy.sparse.csc_matrix,
     "pandas": lambda values: pd.DataFrame(values, index=np.arange(len(values))[::-1]),
-    "polars": pl.DataFrame,
+    "polars": lambda values: pytest.importorskip("polars").DataFrame(values),
 }
 
 
