@@ -65,7 +65,7 @@ def fit(device_type, params, table=None):
         (16, [(160, False)], 0, []),
         (4.8, [(32, False)], 118, [DROPPED]),
         (2.4, [(32, False), (128, True)], 0, [PAGED]),
-        (0.5, [(160, True)], 0, [PAGED]),
+        (0.5, [(128, True), (32, True)], 0, [PAGED]),
     ],
 )
 def test_the_second_copy_goes_first_and_then_the_bins(
@@ -124,7 +124,8 @@ def test_a_dataset_s_bins_move_as_each_fit_s_limit_asks(cuda, layouts):
     assert paging._on_host
     for limit, is_paged in (-1, False), (0.5, True), (16, False):
         lgb.train(PARAMS | {"device_type": cuda, "gpu_memory_limit": limit}, train_set, 1)
-        assert layouts[-1] == ([(160, is_paged)], 0) and bool(paging._on_host) == is_paged
+        pages = [(128, True), (32, True)] if is_paged else [(160, False)]
+        assert layouts[-1] == (pages, 0) and bool(paging._on_host) == is_paged
 
 
 def test_memory_that_another_fit_frees_meanwhile_does_not_widen_the_rows(cuda, layouts, monkeypatch):

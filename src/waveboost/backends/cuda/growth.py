@@ -45,6 +45,7 @@ _UNDIVIDED_SHARE = 4
 """A node this many times smaller than a block's part of the table does not unbalance the blocks."""
 _MIXED_SEARCH, _FEW_BINS = "splits/mixed_search", 128
 """The file that searches categorical features of up to this many bins along with the numeric ones."""
+_HOST_HISTOGRAM = "histograms/host_histogram"
 _HARMLESS_RESERVE = 1 / 3
 """Of the L2 cache. The driver itself may set aside a little."""
 _ROUTE_THREADS = 256
@@ -130,6 +131,7 @@ class CudaTreeBuilder(TreeBuilder):
             self._rows.sparse is not None or len(self._packed.column_features) > 0
         )
         files += ["histograms/view_histogram"] * self._packed.is_shared
+        files += [_HOST_HISTOGRAM] * any(map(self._packed.is_fetched_whole, self._packed.pages))
         files += ["splits/categorical_search"] * self._has_large_sets
         files += ["splits/forced"] * (len(self._spec.forced_splits) > 0)
         files += ["tree/monotone"] * self._spec.rule("loose_bounds")
@@ -232,7 +234,9 @@ class CudaTreeBuilder(TreeBuilder):
     def _build_histograms(self, nodes: str) -> None:
         backend = self._backend
         for page in self._packed.pages:
-            self._build_from_page(page, nodes)
+            (self._build_from_host if self._packed.is_fetched_whole(page) else self._build_from_page)(
+                page, nodes
+            )
         if columns := len(self._packed.column_features):
             most_bins = int(self._spec.features["bins"][self._packed.column_features].max())
             bins = min(round_up(most_bins, 64), min(backend.shared_bytes, TILE_BYTES) // 8)
@@ -269,6 +273,8 @@ class CudaTreeBuilder(TreeBuilder):
         packed = self._packed
         if packed.row_bytes < GROUP or len(packed.column_features) or self._spec.row_ranks > 1:
             return 0
+        if any(map(packed.is_fetched_whole, packed.pages)):
+            return 0
         parts = max(self._tiling(page.groups).parts for page in packed.pages)
         return self._rows.count // (parts * _UNDIVIDED_SHARE)
 
@@ -283,6 +289,18 @@ class CudaTreeBuilder(TreeBuilder):
             threads,
             *sizes,
             shared=tiles * TILE_BYTES,
+            page=page,
+        )
+
+    def _build_from_host(self, page: Page, nodes: str) -> None:
+        grid, is_shared = (1, self._parts(1, 1)), np.int32(self._packed.is_shared)
+        self._space.launch(
+            _HOST_HISTOGRAM,
+            f"{nodes}_from_host_rows",
+            grid,
+            _THREADS,
+            is_shared,
+            shared=TILE_BYTES,
             page=page,
         )
 

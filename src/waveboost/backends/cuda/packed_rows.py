@@ -1,5 +1,6 @@
 """The second, row-major copy of a table's byte features, from which a GPU builds histograms."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.runtime import paging
 from waveboost.backends.cuda.runtime.loops import round_up
-from waveboost.backends.interface.growth_records import FeatureLayout, GrowthSpec
+from waveboost.backends.interface.growth_records import FeatureLayout, GrowthSpec, joined
 from waveboost.backends.memory_errors import log_shortage
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows, RowView
@@ -15,6 +16,8 @@ from waveboost.structs.rows import BinnedRows, RowView
 TILE_BYTES = 65536
 GROUP = 32
 """The features in a tile."""
+_HOST_LANES = 128
+"""The most in a page in host memory, whose rows then cross the link in one request each."""
 
 
 def packed_row_bytes(features: int) -> int:
@@ -41,7 +44,7 @@ class PackedRows:
     """One page on the card, with as many features as it has room for.
 
     The other features are read from their columns. If those lie in host memory, where a node's scattered
-    bytes would each cross the link in a packet of their own, they get a second page there instead.
+    bytes would each cross the link in a packet of their own, they get pages there instead.
     """
 
     def __init__(self, backend: CudaBackend, spec: GrowthSpec, rows: BinnedRows) -> None:
@@ -52,7 +55,8 @@ class PackedRows:
         self.is_shared = rows.view is not None and not self.repacks
         """If so, the rows are those of the view's whole table."""
         arrays = self._share(rows.view, wanted) if rows.view and self.is_shared else self._allocate(wanted)
-        self.pages = [Page(at * arrays[0].shape[1], array) for at, array in enumerate(arrays)]
+        first_lanes = accumulate((array.shape[1] for array in arrays), initial=0)
+        self.pages = list(map(Page, first_lanes, arrays))
         self.row_bytes = sum(page.lanes for page in self.pages)
         if self.row_bytes < wanted:
             self._leave_out_the_rest()
@@ -79,11 +83,11 @@ class PackedRows:
         # Another fit may end between the two questions, and leave more room than is needed.
         widths = [lanes if fits else min(lanes, backend.memory.room() // (count * GROUP) * GROUP)]
         if paging.is_on_host(backend.address(self._rows.byte_columns)):
-            widths.append(lanes - widths[0])
+            widths += [min(_HOST_LANES, lanes - first) for first in range(widths[0], lanes, _HOST_LANES)]
         return [backend.empty((count, width), np.uint8) for width in widths if width]
 
     def _share(self, view: RowView, lanes: int) -> list[Array]:
-        keys = [(self._backend.gpu, number) for number in range(2)]
+        keys = [(self._backend.gpu, number) for number in range(2 + lanes // _HOST_LANES)]
         arrays = [array for array in map(view.row_major.get, keys) if array is not None]
         if not arrays:
             arrays = self._allocate(lanes)
@@ -100,6 +104,11 @@ class PackedRows:
             f"the bins of {len(left_out):,} features have no second copy, and their histograms take longer",
         )
 
+    def is_fetched_whole(self, page: Page) -> bool:
+        """Whether a block reads all of the page's groups at once, which pays only across the host link."""
+        is_on_host = paging.is_on_host(self._backend.address(page.bins))
+        return is_on_host and self.row_bytes > GROUP and page.lanes <= _HOST_LANES
+
     def lanes(self, layout: FeatureLayout) -> dict[str, np.ndarray]:
         """What the bytes of a packed row hold, by the `Workspace`'s fields."""
         packed = (
@@ -115,7 +124,7 @@ class PackedRows:
 
     def record_for(self, page: Page, workspace: np.ndarray) -> np.ndarray:
         """A copy of the kernels' `Workspace` whose packed rows are one page's."""
-        own = workspace.copy()
+        own = joined([workspace], workspace.dtype)
         own["packed_rows"], own["row_bytes"] = self._backend.address(page.bins), page.lanes
         own["lane_columns"] += 4 * page.first_lane
         own["lane_cells"] += 8 * page.first_lane

@@ -82,10 +82,10 @@ INLINE void take_words(u32* words, int (&taken)[4]) {
 // Calls emit(cell's number, sums) for the cells of the tiles. A warp takes 16 bins of 8 features at a time: a
 // compromise between the banks and the histogram's cache lines.
 template <bool CLEAR, bool WIDE, typename Emit>
-INLINE void for_each_cell(const Workspace& space, u32* tile, int shift, bool together, Emit emit) {
+INLINE void for_each_cell(const Workspace& space, u32* tile, int group, int shift, bool together, Emit emit) {
   constexpr int BINS = 16, QUADS = 32 / BINS, WARPS_ACROSS = 8 / QUADS;
   const int first_lane = (warp_index() % WARPS_ACROSS * QUADS + lane_index() % QUADS) * 4;
-  const int4* lanes = (const int4*)(space.lane_cells + 2 * (blockIdx.x * 32 + first_lane));
+  const int4* lanes = (const int4*)(space.lane_cells + 2 * (group * 32 + first_lane));
   const int4 low = __ldg(lanes), high = __ldg(lanes + 1);
   const int first_cells[4] = {low.x, low.z, high.x, high.z}, bins[4] = {low.y, low.w, high.y, high.w};
   __syncthreads();
@@ -111,11 +111,11 @@ INLINE void for_each_cell(const Workspace& space, u32* tile, int shift, bool tog
 
 // Moves the tiles into the histogram. Each case has a loop of its own, since this is a fifth of a short wave.
 template <bool CLEAR, bool WIDE>
-INLINE void flush_tiles(const Workspace& space, u32* tile, PendingSums pending, bool together) {
+INLINE void flush_tiles(const Workspace& space, u32* tile, int group, PendingSums pending, bool together) {
   auto flush_as = [&](bool compact) {
     Histogram histogram = pending.target.of(space);
     histogram.compact = compact;
-    auto with = [&](auto emit) { for_each_cell<CLEAR, WIDE>(space, tile, pending.shift, together, emit); };
+    auto with = [&](auto emit) { for_each_cell<CLEAR, WIDE>(space, tile, group, pending.shift, together, emit); };
     if (pending.alone)
       with([&](int at, Cell cell, bool exists) {
         if (exists) histogram.store(at, cell);
@@ -140,14 +140,14 @@ INLINE void build_in_tiles(const Workspace& space, u32* tile, Assignment assigne
 #pragma unroll 1
     for (int pass = 0; pass < passes; pass++) {
       add_rows<ROOT, VIEW, PLANES>(space, tile, span, pass, together, [&] {
-        if (pending.shift >= 0) flush_tiles<true, WIDE>(space, tile, pending, together);
+        if (pending.shift >= 0) flush_tiles<true, WIDE>(space, tile, blockIdx.x, pending, together);
         __syncthreads();
       });
       const int shift = PLANES == 4 ? shift_of_plane(space.state->scale, pass) : WIDE && !pass ? 16 : 0;
       pending = {span.target, shift, span.whole && passes == 1 && space.row_bytes > 16};
     }
   });
-  if (pending.shift >= 0) flush_tiles<false, WIDE>(space, tile, pending, together);
+  if (pending.shift >= 0) flush_tiles<false, WIDE>(space, tile, blockIdx.x, pending, together);
 }
 
 template <bool ROOT, bool VIEW>
