@@ -1,5 +1,7 @@
 """The trees of a run on the host."""
 
+from collections.abc import Sequence
+
 from waveboost.backends.interface.growth_records import GrownTree
 from waveboost.boosting.history import History, RoundRecord
 from waveboost.growth.export import TreeExporter
@@ -7,6 +9,11 @@ from waveboost.growth.grower import Grower
 from waveboost.model.tree import Tree
 from waveboost.model.vectors import trees_of_outputs
 from waveboost.structs.rows import BinLayout
+
+_EXPORT_TREES, _EXPORT_LEAVES = 4, 500
+"""Trees are exported once this many wait. More would take longer than a GPU has work for."""
+_EXPORT_LEAVES_AHEAD = 8192
+"""Likewise for a device that has blocks of rounds to work on."""
 
 
 class Ensemble:
@@ -35,14 +42,25 @@ class Ensemble:
     def add_trees(self, trees: list[GrownTree]) -> None:
         self.history.trees += trees
 
-    def receive_and_export(self) -> None:
-        """Also put recent rounds in the model's form, which is best done while the device grows the next.
+    def export_and_receive(self, rounds_ahead: int = 0) -> None:
+        """Before `receive`, put recent rounds in the model's form, which costs nothing while a GPU works.
 
         For modes that leave old trees alone, where the rounds that are not yet exported are the last ones.
+        While a device runs through `rounds_ahead` by itself, batches are large, and shrink toward the end.
         """
-        self.receive()
-        for number in range(len(self._exported), len(self.history.rounds) if self.exports_early else 0):
-            self._export(number)
+        rounds = self.history.rounds
+        waiting = range(len(self._exported), len(rounds) - (self._in_flight is not None))
+        if self.exports_early and waiting:
+            outputs = len(rounds[-1].offsets)
+            most_trees, most_leaves = (
+                (rounds_ahead * outputs, _EXPORT_LEAVES_AHEAD)
+                if rounds_ahead
+                else (_EXPORT_TREES, _EXPORT_LEAVES)
+            )
+            trees = len(waiting) * outputs
+            if trees >= most_trees or trees * len(self.history.trees[-1].values) >= most_leaves:
+                self._export(waiting)
+        self.receive()  # Last, since until then the device has two batches to work on.
 
     @property
     def next_tree(self) -> int:
@@ -61,23 +79,27 @@ class Ensemble:
         self.history.attempts -= 1
         return record
 
-    def _export(self, number: int) -> list[Tree]:
-        if number not in self._exported:
-            record, export = self.history.rounds[number], self._exporter.export
-            grown, offsets = self.history.trees_of(record), record.offsets
-            if len(grown) == len(offsets):
-                trees = [
-                    export(tree, record.shrinkage, offset)
-                    for tree, offset in zip(grown, offsets.tolist(), strict=True)
-                ]
-            else:
-                trees = list(trees_of_outputs(export(grown[0], record.shrinkage, 0), offsets))
-            self._exported[number] = trees
-        return self._exported[number]
+    def _export(self, numbers: Sequence[int]) -> None:
+        records = [self.history.rounds[number] for number in numbers]
+        outputs, tree_count = len(records[0].offsets), records[0].tree_count
+        grown = [tree for record in records for tree in self.history.trees_of(record)]
+        shrinkages = [record.shrinkage for record in records for _ in range(tree_count)]
+        if tree_count == outputs:
+            offsets = [offset for record in records for offset in record.offsets.tolist()]
+            trees = self._exporter.export(grown, shrinkages, offsets)
+        else:
+            pairs = zip(self._exporter.export(grown, shrinkages, [0] * len(grown)), records, strict=True)
+            trees = [one for tree, record in pairs for one in trees_of_outputs(tree, record.offsets)]
+        self._exported |= {
+            number: trees[at * outputs : (at + 1) * outputs] for at, number in enumerate(numbers)
+        }
 
     def trees(self) -> list[Tree]:
         self.receive()
-        return [tree for number in range(len(self.history.rounds)) for tree in self._export(number)]
+        numbers = range(len(self.history.rounds))
+        if waiting := [number for number in numbers if number not in self._exported]:
+            self._export(waiting)
+        return [tree for number in numbers for tree in self._exported[number]]
 
     def close(self) -> None:
         """Let go of the device's memory, without waiting for it."""

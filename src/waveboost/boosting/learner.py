@@ -153,7 +153,7 @@ class Learner:
             training.values if mode.adds_as_grown else [None] * len(self._ranks),
             needs_gradients=not is_written and custom_gradients is None,
             is_counted=is_written,
-            meanwhile=ensemble.receive_and_export if exports else ensemble.receive,
+            meanwhile=ensemble.export_and_receive if exports else ensemble.receive,
         )
         if custom_gradients is not None:
             self._take_gradients(*custom_gradients)

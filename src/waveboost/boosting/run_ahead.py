@@ -78,8 +78,8 @@ class RunAhead:
         """Whether the next round can be taken without the device."""
         return bool(self._received)
 
-    def receive(self, meanwhile: Steps) -> None:
-        """Wait for the next block. The host calls `meanwhile` once the device has its work."""
+    def receive(self, meanwhile: Callable[[int], None]) -> None:
+        """Wait for the next block. Once the device has its work, `meanwhile` is told the rounds left."""
         while self._unqueued and len(self._blocks) < 2:
             is_first = self._unqueued == self._untaken  # A short wait, so that other folds start soon.
             size = 1 if is_first else self._backlog.block_size // len(self._first_trees)
@@ -87,7 +87,7 @@ class RunAhead:
             for number in numbers:
                 self._queue_round(number)
             self._blocks.append(self._backlog.mark(len(numbers) * len(self._first_trees)))
-        meanwhile()
+        meanwhile(len(self._untaken))
         self._received += self._blocks.popleft()()
 
     def _queue_round(self, number: int) -> None:

@@ -216,7 +216,7 @@ class Trainer:
         self._is_unfinished = True
         ensemble, first_tree = self._ensemble, self._ensemble.next_tree
         if not ahead.is_received:
-            ahead.receive(meanwhile=ensemble.receive_and_export)
+            ahead.receive(meanwhile=ensemble.export_and_receive)
         trees, any_split = ahead.take_round()
         ensemble.add_trees(trees)
         if any_split:
