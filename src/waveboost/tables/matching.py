@@ -193,7 +193,19 @@ def _dictionary_encoder(column: Column, known: Levels | None, name: str) -> Enco
     else:
         values = map(as_text, dictionary.values) if column.kind is ColumnKind.MIXED else dictionary.values
         table = np.array([*map(known.code_of, values), None], np.float32)
-    return Encoder(lambda column: table.take(column.values), table.dtype.type)
+    return _lookup_encoder(table)
+
+
+def _lookup_encoder(table: np.ndarray) -> Encoder:
+    """Most frames list their categories as the training frame did, and then the positions are the codes."""
+    is_identity = table[:-1].tolist() == list(range(len(table) - 1))
+
+    def encode(column: Column) -> np.ndarray:
+        positions = column.values
+        is_coded = is_identity and len(positions) > _ROWS_LOOKED_UP and positions.min() >= 0
+        return positions if is_coded else table.take(positions)
+
+    return Encoder(encode, table.dtype.type)
 
 
 def _number_encoder(known: Levels) -> Encoder:

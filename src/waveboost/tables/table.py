@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -161,12 +162,21 @@ class Table:
     def fill(self, out: np.ndarray, rows: Selection, features: range) -> None:
         """Write the numbers of some of the source's rows into a host array [rows][features]."""
         assert isinstance(self.source, Dense)
-        self.source.fill(out, rows, pick(self.columns, features))
+        for run in self._unencoded_runs(features):
+            self.source.fill(
+                out[:, run.start - features.start :][:, : len(run)], rows, pick(self.columns, run)
+            )
         for feature, encoder in self.encoders.items():
             if feature in features:
                 out[:, feature - features.start] = encoder.encode(
                     self.source.column(self.columns[feature], rows)
                 )
+
+    def _unencoded_runs(self, features: range) -> list[range]:
+        """A source that is read by row gives all its columns sooner than some."""
+        skipped = sorted(filter(features.__contains__, self.encoders)) if self.source.by_column else []
+        bounds = pairwise([features.start - 1, *skipped, features.stop])
+        return [range(before + 1, after) for before, after in bounds if after > before + 1]
 
     def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A sparse table's row starts, features and values on the host, as in `SparseChunk`."""

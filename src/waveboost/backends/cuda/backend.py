@@ -157,6 +157,8 @@ class CudaBackend(Backend):
 
     def load(self, *files: str) -> None:
         """Make the kernels of these `.cu` files ready, compiling side by side those that need it."""
+        if all((self.gpu, file) in _loaded for file in files):
+            return
         with _loading:
             missing = [file for file in files if (self.gpu, file) not in _loaded]
             with futures.ThreadPoolExecutor() as pool:

@@ -36,7 +36,7 @@ class CudaBacklog(Backlog):
         slots = backend.pinned((self._space.host_slots, sums.size), np.int64)
         self._sums.append(slots)
         arguments = record, sums, np.int32(sums.size), np.uint64(slots.ctypes.data)
-        return lambda: backend.launch("rows/leaves", "send_sums", 1, 128, *arguments)
+        return lambda: backend.launch("rows/leaves", "send_sums", 1, 128, *arguments, early=True)
 
     def mark(self, batches: int) -> Callable[[], list[FinishedBatch]]:
         space, end = self._space, self._backend.block_end()

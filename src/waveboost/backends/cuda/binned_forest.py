@@ -46,11 +46,11 @@ class BinnedForest(NamedTuple):
 
 def bin_forest(forest: Forest) -> BinnedForest | None:
     """None for a forest whose splits or sizes do not fit."""
+    sizes, flags = np.diff(forest.roots.ravel(), append=len(forest.nodes)), forest.splits.rules
+    if len(flags) == 0 or sizes.max() > _MOST_NODES or (flags & (BY_CATEGORY | ZERO_IS_MISSING)).any():
+        return None
     is_split = forest.nodes["child"] != 0
     rules, thresholds = forest.nodes["rule"][is_split], forest.nodes["threshold"][is_split]
-    sizes = np.diff(forest.roots.ravel(), append=len(is_split))
-    if len(rules) == 0 or sizes.max() > _MOST_NODES or (rules & (BY_CATEGORY | ZERO_IS_MISSING)).any():
-        return None
     table, columns, bins = _bin_thresholds(forest.splits.features[rules >> COLUMN_SHIFT], thresholds)
     if len(table.facts) > _MOST_COLUMNS:
         return None

@@ -1,9 +1,11 @@
 """Exact sums of the metrics that look at one row at a time."""
 
+from functools import partial
+
 import numpy as np
 
 from waveboost.backends.cuda.backend import CudaOperations
-from waveboost.backends.cuda.runtime.loops import launch_over
+from waveboost.backends.cuda.runtime.loops import THREADS
 from waveboost.backends.cuda.targets import TARGETS, targets_record
 from waveboost.backends.interface.metrics import MetricOperations, MetricSum
 from waveboost.backends.interface.targets import StoredTargets
@@ -35,20 +37,15 @@ class CudaMetrics(CudaOperations, MetricOperations):
         total = self.backend.empty(SUM_WIDTH, np.int64)
 
         def add_up(scores: Array) -> Array:
-            self.backend.clear(total)
+            launch, blocks = (
+                partial(self.backend.launch, FILE, early=True),
+                self.backend.blocks(targets.count, THREADS),
+            )
+            launch("clear_sum", 1, SUM_WIDTH, total)
             if loss < RowLoss.MULTI_LOGLOSS:
-                launch_over(self.backend, FILE, "sum_losses", targets.count, metric, scores, total)
+                launch("sum_losses", blocks, THREADS, metric, scores, total)
             else:
-                launch_over(
-                    self.backend,
-                    FILE,
-                    "sum_class_losses",
-                    targets.count,
-                    metric,
-                    np.int32(len(scores)),
-                    scores,
-                    total,
-                )
+                launch("sum_class_losses", blocks, THREADS, metric, np.int32(len(scores)), scores, total)
             return total
 
         return add_up

@@ -77,8 +77,15 @@ INLINE double loss_of(int loss, double prediction, double label, double option) 
   }
 }
 
+// A memset between two kernels would keep the second from starting early.
+KERNEL clear_sum(i64* total) {
+  await_inputs();
+  total[threadIdx.x] = 0;
+}
+
 KERNEL sum_losses(Metric metric, const double* scores, i64* total) {
   ExactSum sum(total);
+  await_inputs();
   for (i64 row = grid_thread(); row < metric.targets.count; row += grid_threads()) {
     double score = scores[row], label = metric.targets.labels[row], weight = metric.targets.weights[row];
     double prediction = prediction_of(score, metric.link, metric.sigmoid);
@@ -91,6 +98,7 @@ KERNEL sum_losses(Metric metric, const double* scores, i64* total) {
 
 KERNEL sum_class_losses(Metric metric, int classes, const double* scores, i64* total) {
   ExactSum sum(total);
+  await_inputs();
   i64 rows = metric.targets.count;
   for (i64 row = grid_thread(); row < rows; row += grid_threads()) {
     double own = scores[(int)metric.targets.labels[row] * rows + row], loss;

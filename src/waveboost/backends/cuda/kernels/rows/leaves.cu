@@ -195,6 +195,7 @@ KERNEL __launch_bounds__(THREADS) add_delivered_trees(Workspace first_tree, Tabl
 
 // Sends a metric's sums to the host, in the slot of the batch that was just delivered.
 KERNEL send_sums(Workspace space, const i64* sums, int words, i64* slots) {
+  await_inputs();
   for (int at = threadIdx.x; at < words; at += blockDim.x)
     slots[(i64)finished_slot(space) * words + at] = sums[at];
 }
