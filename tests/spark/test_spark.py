@@ -285,6 +285,24 @@ def test_a_retried_stage_gives_the_undisturbed_model(frame, undisturbed, tmp_pat
     assert not psutil.pid_exists(fault.process_id())
 
 
+def test_so_does_a_lone_worker_that_froze(frame, undisturbed, tmp_path):
+    marker = tmp_path / "marker"
+
+    def freeze_once(env):
+        if not marker.exists():
+            marker.touch()
+            signal.raise_signal(signal.SIGSTOP)
+
+    alone = regressor(callbacks=[freeze_once], time_out=0.05).setParams(num_workers=1)
+    assert text_of(alone.fit(frame)) == undisturbed and marker.exists()
+
+
+def test_workers_that_all_freeze_in_every_attempt_are_named(frame):
+    freezing = regressor(callbacks=[lambda env: signal.raise_signal(signal.SIGSTOP)], time_out=0.2)
+    with pytest.raises(lgb.ClusterError, match=r"Spark gave up.*frozen for longer than time_out"):
+        freezing.fit(frame)
+
+
 def test_a_worker_that_is_killed_in_every_attempt_is_named(frame):
     with pytest.raises(lgb.ClusterError, match=r"Spark gave up.*(worker exited unexpectedly|Lost rank 1)"):
         regressor(callbacks=[Fault("SIGKILL")]).fit(frame)

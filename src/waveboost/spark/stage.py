@@ -84,6 +84,11 @@ def _last_failure(text: str) -> str:
     """Spark's account, without the stack traces."""
     if ours := re.findall(r"ClusterError: (.*)", text):
         return str(ours[-1])
+    if "worker exited unexpectedly" in text:
+        return (
+            "A Python worker exited unexpectedly: it crashed, was killed for its memory or from outside, "
+            "or was frozen for longer than time_out. Its executor's log may say which."
+        )
     lines = text[text.index("barrier task") :].splitlines()[1:]
     return next((line.strip() for line in lines if line.strip()), text)
 

@@ -19,9 +19,12 @@ from waveboost.collectives.rendezvous import Rendezvous
 from waveboost.collectives.transport import FailureKind
 from waveboost.errors import ClusterError, DeviceError, InputError
 from waveboost.ranks import cluster
+from waveboost.spark.watchdog import killed_if_frozen
 from waveboost.structs.addresses import Address, parse_address
 
 REPORT_SCHEMA = "report binary"
+_GRACE_SECONDS = 10.0
+"""Beyond `time_out`, so that a frozen rank's peers name it before it is killed."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Report:
 def run_task(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Raises when a peer is lost. Spark then ends every task, a frozen one too, and starts them again."""
     context = BarrierTaskContext.get()
-    with ExitStack() as connections:
+    with killed_if_frozen(job.timeout + _GRACE_SECONDS), ExitStack() as connections:
         ambient = cluster.Cluster(_meet(context, job.timeout, connections), int(context.cpus()))
         received = list(batches)
         report = _train(job, pa.Table.from_batches(received, None if received else job.schema), ambient)
