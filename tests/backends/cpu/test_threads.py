@@ -102,7 +102,7 @@ def test_a_recording_repeats_with_the_parts_that_its_own_kernels_choose():
         pool.run(add_parts, parts, totals)
         pool.run(count_down, 1, parts, finished)
 
-    recording = pool.record(steps)
+    recording = pool.record(steps, until=finished)
     assert not totals.any()
-    pool.repeat(recording, until=finished)
+    pool.repeat(recording)
     assert totals.tolist() == [4 + 3 + 2 + 1, 4 + 3 + 2, 4 + 3, 4]

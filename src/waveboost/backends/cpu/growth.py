@@ -58,8 +58,9 @@ class CpuTreeBuilder(TreeBuilder):
         self._rows.begin(batch)
 
     def repeat(self, waves: Steps) -> None:
-        self._recording = self._recording or self._backend.pool.record(waves)
-        self._backend.pool.repeat(self._recording, until=self._tree.fields["finished"])
+        pool = self._backend.pool
+        self._recording = self._recording or pool.record(waves, until=self._tree.fields["finished"])
+        pool.repeat(self._recording)
 
     def look_ahead(self, writer: GradientWriter) -> bool:
         return False
@@ -93,13 +94,13 @@ class CpuTreeBuilder(TreeBuilder):
 
     def leaves_and_values(self, leaves: Array) -> Array:
         leaves[:] = self._rows.leaves
-        return self._tree.grown["values"]
+        return self._tree.values
 
     def deliver(self) -> None:
-        batch, grown = self.batch, self._tree.grown
+        batch = self.batch
         if batch.scores is not None:
             scores, update = batch.scores[batch.first_tree], Update(1.0, 0.0, batch.shrinkage)
-            add_values(self._backend, self._rows.leaves, grown["values"], scores, update)
+            add_values(self._backend, self._rows.leaves, self._tree.values, scores, update)
 
     def mark_delivery(self) -> None:
         self._delivered = trimmed_trees(self._tree.grown_batch, self._spec)

@@ -224,7 +224,7 @@ def trimmed_trees(padded: np.ndarray, spec: GrowthSpec) -> list[GrownTree]:
     if spec.category_slots:
         # A builder leaves a numeric split with whatever set lay in its place.
         table = _leading(padded["sets"], counts).reshape(-1, padded["sets"].shape[2])
-        sets = _bin_sets(table * spec.is_categorical[splits["feature"], None], edges)
+        sets = _bin_sets(table * spec.is_categorical.take(splits["feature"])[:, None], edges)
     kind = PAYLOAD_KINDS[spec.payload.kind] if spec.payload else None
     return [
         GrownTree(
@@ -239,9 +239,8 @@ def trimmed_trees(padded: np.ndarray, spec: GrowthSpec) -> list[GrownTree]:
 
 
 def _leading(lines: np.ndarray, counts: list[int]) -> np.ndarray:
-    """The first items of each line, end to end. As bytes, since NumPy copies records field by field."""
-    size, raw = lines.strides[1], lines.reshape(len(lines), -1).view(np.uint8)
-    return np.concatenate([raw[at, : count * size] for at, count in enumerate(counts)]).view(lines.dtype)
+    """The first items of each line, end to end."""
+    return joined([lines[at, :count] for at, count in enumerate(counts)], lines.dtype)
 
 
 def _bin_sets(table: np.ndarray, edges: list[int]) -> list[BinSets]:

@@ -165,10 +165,10 @@ class RecordedCall(NamedTuple):
 
 
 class Recording:
-    """Calls for `SpinningPool.repeat`."""
+    """Calls for `SpinningPool.repeat`, and the one int64 that they set when they are done."""
 
-    def __init__(self, calls: list[RecordedCall]) -> None:
-        self.calls = calls
+    def __init__(self, calls: list[RecordedCall], until: np.ndarray) -> None:
+        self.calls, self._until, self.flag_address = calls, until, until.ctypes.data
         self.addresses = np.array([(call.saved.ctypes.data, call.parts.ctypes.data) for call in calls])
 
 
@@ -214,7 +214,7 @@ class SpinningPool:
             latest = self._latest[function] = arguments, saved, function.save(saved, self._control, arguments)
         return latest[2]
 
-    def record(self, steps: Callable[[], None]) -> Recording:
+    def record(self, steps: Callable[[], None], until: np.ndarray) -> Recording:
         """The calls of `run` that `steps` make, none of which runs now."""
         calls: list[RecordedCall] = []
         self._recorded = calls
@@ -222,11 +222,11 @@ class SpinningPool:
             steps()
         finally:
             self._recorded = None
-        return Recording(calls)
+        return Recording(calls, until)
 
-    def repeat(self, recording: Recording, until: np.ndarray) -> None:
-        """Run a recording again and again, until it sets the one int64 of `until`."""
-        at, flag = 0, until.ctypes.data
+    def repeat(self, recording: Recording) -> None:
+        """Run a recording again and again, until it is done."""
+        at, flag = 0, recording.flag_address
         while at >= 0:
             if (parts := recording.calls[at].parts.item()) > 1:
                 self._start_workers(parts)

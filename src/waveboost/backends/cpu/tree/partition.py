@@ -88,6 +88,7 @@ def note_leaves(
     part: int,
     parts: int,
     control: np.ndarray,
+    waves: np.ndarray,
     nodes: np.ndarray,
     numbers: np.ndarray,
     orders: np.ndarray,
@@ -97,7 +98,7 @@ def note_leaves(
 
     A node's rows are nearly in order, so the same share of every node keeps a thread to its own cache lines.
     """
-    for number in range(len(nodes)):
+    for number in range(waves[0].nodes):
         node, leaf = nodes[number], ~numbers[number]
         if node.left == 0:
             begin, end = share(node.own_rows, part, parts)

@@ -285,6 +285,13 @@ def prune(
 
 
 @kernel
+def copy_leaf_sums(nodes: np.ndarray, leaf_nodes: np.ndarray, sums: np.ndarray) -> None:
+    for leaf in range(len(leaf_nodes)):
+        node = nodes[leaf_nodes[leaf]]
+        sums[3 * leaf], sums[3 * leaf + 1], sums[3 * leaf + 2] = node.gradient, node.hessian, node.own_rows
+
+
+@kernel
 def set_leaf_values(
     all_rules: np.ndarray,
     scales: np.ndarray,

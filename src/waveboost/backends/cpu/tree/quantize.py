@@ -87,7 +87,7 @@ def quantize(
     values: np.ndarray,
     in_bag: np.ndarray,
     scales: np.ndarray,
-    key: np.uint64,
+    keys: np.ndarray,
     first_row: int,
     words: np.ndarray,
     sums: np.ndarray,
@@ -97,7 +97,7 @@ def quantize(
     `values` are the pairs, flattened so that the compiler knows their stride and can vectorise.
     """
     begin, end = share(words.shape[1], part, parts)
-    scale = scales[0]
+    scale, key = scales[0], keys[0]
     gradient_factor, hessian_factor, wide = scale.gradient_factor, scale.hessian_factor, scale.wide
     own_values, own_words, own_bag = values[2 * begin :], words[0, begin:end], in_bag[begin:end]
     for at in range(len(own_words)):

@@ -38,6 +38,10 @@ class RowState:
         self._stored = stored = StoredRows(backend, rows)
         self._rows = PartitionedRows(np.empty((2, rows.count), np.uint32), stored.array_for(self._words))
         self._stored_leaves = stored.array_for(self.leaves)
+        self._root_order, self._first_row = self._rows.orders[0], spec.rule("first_row")
+        self._rounding_key, self._key = spec.rule("rounding_key"), np.zeros(1, np.uint64)
+        self._gradients: np.ndarray | None = None
+        self._tree_number = 0
         self._child_rows = np.zeros(2 * spec.rule("max_jobs"), np.int64)
         """By new node: its rows on this rank."""
         self.exponent_counts = np.zeros(2 * EXPONENTS, np.int64)
@@ -50,23 +54,26 @@ class RowState:
 
     def begin(self, batch: Batch) -> None:
         self._path = hash64(batch.round_number, batch.first_tree)
-        self._pairs = batch.gradients[batch.first_tree]
+        if batch.gradients is not self._gradients or batch.first_tree != self._tree_number:
+            # The pool repeats a call sooner if it has the very same arguments.
+            self._gradients, self._tree_number = batch.gradients, batch.first_tree
+            self._pairs = batch.gradients[batch.first_tree]
+            self._values, self._bits = self._pairs.reshape(-1), self._pairs.view(np.uint32)
         self._in_bag = _ALL_IN_BAG if batch.in_bag is None else batch.in_bag
 
     def count_exponents(self) -> None:
-        bits = self._pairs.view(np.uint32)
-        self._run(quantize.count_exponents, self._parts, bits, self._in_bag, self._count_copies)
+        self._run(quantize.count_exponents, self._parts, self._bits, self._in_bag, self._count_copies)
         partition.merge_copies(self._count_copies, self.exponent_counts)
 
     def build_root(self) -> None:
-        rule, sums, scale = self._spec.rule, self._root_sums, self._tree.scale
+        sums, scale = self._root_sums, self._tree.scale
         choose_scale(self._spec.rules, self.exponent_counts, scale)
-        key = np.uint64(hash64(rule("rounding_key"), self._path))
-        inputs = self._pairs.reshape(-1), self._in_bag, scale, key, rule("first_row")
+        self._key[0] = hash64(self._rounding_key, self._path)
+        inputs = self._values, self._in_bag, scale, self._key, self._first_row
         self._run(quantize.quantize, self._parts, *inputs, self._words, sums)
-        self._run(partition.order_by_bag, self._parts, self._in_bag, sums, self._rows.orders[0])
-        self._stored.renumber(self._rows.orders[0])
-        for level in range(2 if scale["extra_bits"][0] else 1):
+        self._run(partition.order_by_bag, self._parts, self._in_bag, sums, self._root_order)
+        self._stored.renumber(self._root_order)
+        for level in range(2 if self._tree.scale_fields["extra_bits"] else 1):
             self._stored.scatter(self._words[level], self._rows.words[level])
         self._bag_rows = self._tree.start(sums, self._path)
         self._build_histograms()
@@ -88,10 +95,14 @@ class RowState:
 
     def sum_leaves(self, splits: np.ndarray) -> None:
         tree, orders, leaves = self._tree, self._rows.orders, self._stored_leaves
-        self._run(partition.note_leaves, self._parts, tree.nodes, tree.numbers, orders, leaves)
+        self._run(
+            partition.note_leaves, self._parts, tree.waves, tree.all_nodes, tree.numbers, orders, leaves
+        )
         if self._bag_rows < len(self.leaves):
             self._leaf_finder.find(splits, tree.grown["sets"], orders[0, self._bag_rows :], leaves)
         self._stored.gather(leaves, self.leaves)
+        if self._spec.row_ranks == 1 and tree.scale_fields["wide"]:
+            return tree.copy_leaf_sums(self.leaf_sums)
         inputs = self._pairs, self.leaves, tree.scale, len(self.leaf_sums) // 3
         self._run(partition.sum_leaves, self._parts, *inputs, self._leaf_copies)
         partition.merge_copies(self._leaf_copies, self.leaf_sums)

@@ -24,9 +24,11 @@ class TreeState:
     def __init__(self, backend: CpuBackend, spec: GrowthSpec, is_sparse: bool) -> None:
         self._backend, self._spec, self._is_sparse = backend, spec, is_sparse
         self.scale = np.zeros(1, SCALE)
+        self.scale_fields = {name: self.scale[name] for name in SCALE.names or ()}
         self.grown_batch = np.zeros(1, spec.grown_type)
         self.grown = self.grown_batch[0]
-        self._grown = {name: self.grown[name] for name in ("splits", "sets", "values", "leaves")}
+        self._grown = {name: self.grown[name] for name in ("splits", "sets", "leaves")}
+        self.values = self.grown["values"]
         self.waves = record(WAVE, threads=backend.threads)
         self.fields = {name: self.waves[name] for name in WAVE.names or ()}
         """Views of the record's fields, which NumPy is slow to make."""
@@ -113,7 +115,7 @@ class TreeState:
         finished, nodes, waves, built = (
             self.fields[name].item() for name in ("finished", "nodes", "number", "built")
         )
-        is_finite = bool(self.scale["finite"][0])
+        is_finite = bool(self.scale_fields["finite"])
         return GrowthStatus(bool(finished), is_finite, nodes // 2, waves, built, nodes - self.first_child)
 
     def prune(self) -> np.ndarray:
@@ -127,9 +129,13 @@ class TreeState:
         best_splits.sets.take(pops, 0, self._grown["sets"][:count], "clip")
         return splits
 
+    def copy_leaf_sums(self, leaf_sums: np.ndarray) -> None:
+        """From the nodes, which have them if the histograms held all the bits and this rank all the rows."""
+        plan.copy_leaf_sums(self.all_nodes, self._leaf_nodes, leaf_sums)
+
     def set_leaf_values(self, leaf_sums: np.ndarray) -> None:
-        results = leaf_sums.reshape(-1, 3), self._grown["values"], self._grown["leaves"]
-        plan.set_leaf_values(self._spec.rules, self.scale, self.nodes, self._leaf_nodes, *results)
+        results = leaf_sums.reshape(-1, 3), self.values, self._grown["leaves"]
+        plan.set_leaf_values(self._spec.rules, self.scale, self.all_nodes, self._leaf_nodes, *results)
         if self._spec.rule("loose_bounds"):
             splits = self.grown["splits"][: self.grown["split_count"]]
             monotone.order_leaves(self._spec.features, splits, *results[1:])
