@@ -165,11 +165,12 @@ INLINE void for_each_span(const Workspace& space, Assignment assigned, u32 overh
   }
 }
 
-// A span's entry: the row's number, and the high plane of its gradient and hessian.
+// A span's entry: the row's number, and the high plane of its gradient and hessian. A slice is read from its
+// end, which routing wrote last, and which the cache may still hold.
 template <bool ROOT>
 INLINE uint2 entry_at(const Workspace& space, const Span& span, u32 index) {
   return ROOT ? make_uint2(span.slice.first + index, space.high_planes[span.slice.first + index])
-              : __ldg(space.list + span.slice.position(index));
+              : __ldg(space.list + span.slice.position(span.slice.length - 1 - index));
 }
 
 // A gradient and its hessian are summed 16 bits at a time: the high and the low half of their 31 bits, and

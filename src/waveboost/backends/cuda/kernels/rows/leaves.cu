@@ -84,7 +84,7 @@ INLINE void sum_rows(const Workspace& space, const LeafSums& sums, uint2* routes
       held[k] = coming[k];
       jobs[k] = router.job_of(held[k]);
       bins[k] = router.bin_of(jobs[k], stored[k]);
-      pairs[k] = __ldg(gradients + min(first + k * THREADS, end - 1));
+      pairs[k] = __ldcs(gradients + min(first + k * THREADS, end - 1));
     }
     fetch_places(first + ROWS_IN_FLIGHT * THREADS);
 #pragma unroll
