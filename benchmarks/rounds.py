@@ -4,7 +4,6 @@
 
 Cases are named in cases.py. Each library runs in a process of its own, on the same draw of the data.
 Of the peers, only LightGBM on the CPU has linear trees: time `mid:default+linear` with each `--device`.
-To time paging, pass `--limit` and `--libraries waveboost,xgboost-paged`.
 """
 
 import argparse
@@ -18,7 +17,6 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from functools import partial
 
 import cases
 
@@ -28,7 +26,6 @@ DEFAULT_CASES = [
 ]
 # Each peer's fastest mode.
 OPTIONS = {"waveboost": {}, "falcata": {"quant_mode": "stochastic", "cuda_precision": "fp32"}, "lightgbm": {}}
-BATCH_BYTES = 2**30
 
 
 class Stopwatch:
@@ -130,26 +127,6 @@ def fit_xgboost(_, case, device, load=load_on_gpu):
     return prepare, watch.lap() / case.rounds, lambda X: model.inplace_predict(cupy.asarray(X)).get(), memory
 
 
-def load_in_pages(case):
-    """XGBoost's external memory, which keeps the bins in host memory and streams them to the card."""
-    import cupy
-    import xgboost
-
-    class Batches(xgboost.DataIter):
-        def reset(self):
-            self.starts = iter(range(0, len(case.X), step))
-
-        def next(self, input_data):
-            if (start := next(self.starts, None)) is not None:
-                rows = slice(start, start + step)
-                input_data(data=cupy.asarray(case.X[rows]), label=cupy.asarray(case.y[rows]))
-            return start is not None
-
-    step, batches = BATCH_BYTES // case.X[0].nbytes, Batches(cache_prefix="pages", on_host=True)
-    batches.reset()
-    return xgboost.ExtMemQuantileDMatrix(batches, cache_host_ratio=1.0)
-
-
 def has_gpu():
     """A GPU draws the tables far sooner, also for a run on the CPU."""
     from waveboost.backends.cuda.runtime.discovery import gpu_count
@@ -157,12 +134,9 @@ def has_gpu():
     return gpu_count() > 0
 
 
-def measure(library, name, device, scale, limit=None):
+def measure(library, name, device, scale):
     case = cases.build(name, has_gpu(), scale)
-    if limit and library == "waveboost":
-        case.params = case.params | {"gpu_memory_limit": limit}
-    fits = {"xgboost": fit_xgboost, "xgboost-paged": partial(fit_xgboost, load=load_in_pages)}
-    fit = fits.get(library, fit_like_lightgbm)
+    fit = fit_xgboost if library == "xgboost" else fit_like_lightgbm
     prepare, seconds, predict, memory = fit(library, case, device)
     figures = {
         "round_ms": 1e3 * seconds,
@@ -182,7 +156,7 @@ def work(library, options):
         measure(library, warm_up, options.device, 0.02 if warm_up != "small:depth:2" else 1)
     for name in options.cases:
         gc.collect()
-        row = measure(library, name, options.device, options.scale, options.limit)
+        row = measure(library, name, options.device, options.scale)
         print(json.dumps(row), flush=True)
         print(
             f"{library} {name}: {row['round_ms']:.3f} ms, loss {row['loss']:.5f}", file=sys.stderr, flush=True
@@ -210,7 +184,6 @@ def main():
         "--libraries", type=lambda text: text.split(","), help="by default, all that are installed"
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
-    parser.add_argument("--limit", type=float, help="waveboost's gpu_memory_limit, in MiB")
     options = parser.parse_args()
     if library := os.environ.get("BENCHMARK_LIBRARY"):
         return work(library, options)

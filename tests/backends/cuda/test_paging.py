@@ -137,3 +137,13 @@ def test_memory_that_another_fit_frees_meanwhile_does_not_widen_the_rows(cuda, l
 def test_a_limit_that_leaves_no_room_for_histograms_is_named(cuda):
     with pytest.raises(lgb.DeviceError, match=r"gpu_memory_limit leaves .* Fix: raise gpu_memory_limit"):
         fit(cuda, {"gpu_memory_limit": 0.5, "max_bin": 255})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("bits", [16, 32])
+def test_pages_of_many_rows_are_read_range_by_range(layouts, bits):
+    """Too many rows for the emulator."""
+    table = {"data": np.tile(X[:, :70], (50, 1)), "label": np.tile(SIGNAL, 50)}
+    params = {"gradient_bits": bits, "num_leaves": 200, "max_bin": 7}
+    assert fit("cuda", params | {"gpu_memory_limit": 24}, table) == fit("cpu", params, table)
+    assert layouts[0] == ([(96, True)], 0)

@@ -1,0 +1,126 @@
+"""Rounds under `gpu_memory_limit`, beside XGBoost's external memory: `python benchmarks/paging.py [CASE ...]`
+
+XGBoost runs first, in a process of its own, with the pages that it chooses and with small ones. Then
+waveboost runs without a limit, at the memory that each of those took, and at a half and a tenth of its own.
+The link's load is what the GPU receives during the rounds, over what it receives during a plain copy from
+pinned memory. That needs `nvidia-ml-py`, and a Hopper card or a newer one.
+"""
+
+import gc
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+
+import cases
+import rounds
+
+DEFAULT_CASES = ["long:depth:6", "huge:depth:6"]
+BATCH_BYTES = 2**28
+PAGE_SIZES = {"its own pages": None, "small pages": 2**27}
+
+
+def load_in_pages(page_bytes, case):
+    """XGBoost's external memory, which keeps the bins in host memory and streams them to the card."""
+    import cupy
+    import xgboost
+
+    class Batches(xgboost.DataIter):
+        def reset(self):
+            self.starts = iter(range(0, len(case.X), step))
+
+        def next(self, input_data):
+            if (start := next(self.starts, None)) is not None:
+                rows = slice(start, start + step)
+                input_data(data=cupy.asarray(case.X[rows]), label=cupy.asarray(case.y[rows]))
+            return start is not None
+
+    step = BATCH_BYTES // case.X[0].nbytes
+    batches = Batches(cache_prefix="pages", on_host=True, min_cache_page_bytes=page_bytes)
+    batches.reset()
+    return xgboost.ExtMemQuantileDMatrix(batches, cache_host_ratio=1.0)
+
+
+def report(case, fit, seconds, memory, predict, load=None):
+    """Returns the peak memory in MiB."""
+    peak, link = max(memory) / 2**20, "" if load is None else f"{load:.0%}"
+    print(f"| {case.name} | {fit} | {1e3 * seconds:.1f} | {peak:.0f} | {link} | {case.loss(predict):.5f} |")
+    sys.stdout.flush()
+    return peak
+
+
+def time_xgboost(name):
+    def timed(pages, page_bytes):
+        gc.collect()
+        _, seconds, predict, memory = rounds.fit_xgboost(
+            None, case, "cuda", partial(load_in_pages, page_bytes)
+        )
+        return report(case, f"XGBoost, {pages}", seconds, memory, predict)
+
+    case = cases.build(name, on_gpu=True)
+    return [timed(*item) for item in PAGE_SIZES.items()]
+
+
+def received_during(work):
+    """The mean rate at which the GPU receives over its host link, in MiB a second."""
+    import cupy
+    import pynvml
+
+    pynvml.nvmlInit()
+    gpu = pynvml.nvmlDeviceGetHandleByPciBusId(cupy.cuda.Device().pci_bus_id)
+    query = pynvml.c_nvmlGpmMetricsGet_t(version=pynvml.NVML_GPM_METRICS_GET_VERSION, numMetrics=1)
+    query.metrics[0].metricId = pynvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC
+    query.sample1 = pynvml.nvmlGpmSampleGet(gpu, pynvml.nvmlGpmSampleAlloc())
+    work()
+    cupy.cuda.runtime.deviceSynchronize()
+    query.sample2 = pynvml.nvmlGpmSampleGet(gpu, pynvml.nvmlGpmSampleAlloc())
+    return pynvml.nvmlGpmMetricsGet(query).metrics[0].value
+
+
+def link_capacity():
+    import cupy
+
+    host, card = cupy.cuda.PinnedMemory(BATCH_BYTES), cupy.cuda.Memory(BATCH_BYTES)
+    copy = partial(cupy.cuda.runtime.memcpy, card.ptr, host.ptr, BATCH_BYTES, cupy.cuda.runtime.memcpyDefault)
+    return max(received_during(lambda: [copy() for _ in range(100)]) for _ in range(2))
+
+
+def time_waveboost(name, peer_peaks):
+    import waveboost
+
+    def timed(fit, limit):
+        gc.collect()
+        params = case.params | {"device_type": "cuda", "verbose": -1, "gpu_memory_limit": limit}
+        with rounds.watch_memory(True) as memory:
+            booster = waveboost.Booster(params, waveboost.Dataset(case.X, case.y, params=params))
+            booster.update()
+        watch, seconds = rounds.Stopwatch(True), []
+
+        def boost():
+            watch.lap()
+            for _ in range(case.rounds - 1):
+                booster.update()
+            seconds.append(watch.lap() / (case.rounds - 1))
+
+        load = received_during(boost) / capacity
+        return report(case, fit, seconds[0], memory, booster.free_dataset().predict, load)
+
+    rounds.measure("waveboost", "tall:default:2", "cuda", 0.02)  # Loads the library and its kernels.
+    case, capacity = cases.build(name, on_gpu=True), link_capacity()
+    whole = timed("no limit", -1)
+    for limit in map(int, (*peer_peaks, whole / 2, whole / 10)):
+        timed(f"a limit of {limit} MiB", limit)
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+if __name__ == "__main__":
+    print(
+        "| Case | Fit | ms a round | Peak GPU memory, MiB | Link's load | Loss |\n|---|---|--:|--:|--:|--:|",
+        flush=True,
+    )
+    for case_name in sys.argv[1:] or DEFAULT_CASES:
+        in_new_process(time_waveboost, case_name, in_new_process(time_xgboost, case_name))
