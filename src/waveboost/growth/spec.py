@@ -169,7 +169,7 @@ def row_workspace_bytes(
 ) -> int:
     stored = 0 if is_sparse else int(np.count_nonzero(layout.bin_counts[layout.used] <= 256))
     active = min(stored, _share_of(len(layout.used), config.feature_fraction))
-    return backend.growth.row_bytes(rows, active, config.gradient_bits)
+    return backend.growth.row_bytes(rows, active)
 
 
 def _stated_pool_bytes(config: Config) -> int:
@@ -193,7 +193,7 @@ def busiest_bytes(config: Config, layout: BinLayout, rows: int, backend: Backend
     one, leaves = _histogram_sizes(config, layout, rows)
     histograms = min(3 * leaves * one, backend.free_bytes() // _FREE_SHARE)
     least = least_histogram_bytes(config, layout, rows)
-    return max(histograms, least) + backend.growth.row_bytes(rows, 0, config.gradient_bits)
+    return max(histograms, least) + backend.growth.row_bytes(rows, 0)
 
 
 def _agree_on_memory(
@@ -209,7 +209,7 @@ def _agree_on_memory(
         spare = free if backend.can_page else free - for_rows
         pool_bytes = min(max(2**30, 4 * bin_bytes), spare // _FREE_SHARE)
     count = max(rows.count, 1)
-    tree_bytes = backend.growth.row_bytes(count, 0, config.gradient_bits)
+    tree_bytes = backend.growth.row_bytes(count, 0)
     trees = min(_BATCH_ROWS // count, free // _FREE_SHARE // tree_bytes)
     least_bytes, least_trees = -collective.reduce_host(-np.array([pool_bytes, trees]), "max")
     return int(least_bytes), int(least_trees)

@@ -115,7 +115,7 @@ class CpuGrowth(CpuOperations, GrowthOperations):
     max_batch = 1
     cell_alignment = 1
 
-    def row_bytes(self, rows: int, byte_features: int, gradient_bits: int | str) -> int:
+    def row_bytes(self, rows: int, byte_features: int) -> int:
         words, orders, leaf, for_adding_trees = 16, 8, 4, 8
         return rows * (byte_features + words + orders + leaf + for_adding_trees)
 

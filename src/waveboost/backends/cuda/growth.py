@@ -394,13 +394,13 @@ class CudaGrowth(CudaOperations, GrowthOperations):
     max_batch = 32
     cell_alignment = 4  # The 32 bytes that an atomic moves.
 
-    def row_bytes(self, rows: int, byte_features: int, gradient_bits: int | str) -> int:
-        node, list_entry, planes = 2, 8, 4 if gradient_bits == 16 else 8
-        return rows * (packed_row_bytes(byte_features) + node + list_entry + planes)
+    def row_bytes(self, rows: int, byte_features: int) -> int:
+        node, list_entry, plane = 2, 8, 4
+        return rows * (packed_row_bytes(byte_features) + node + list_entry + plane)
 
     def row_sorter(self) -> RowSorter | None:
         return CudaRowSorter(self.backend)
 
     def tree_builder(self, spec: GrowthSpec, rows: BinnedRows) -> TreeBuilder:
-        _warn_of_reserved_cache(self.backend, self.row_bytes(rows.count, len(spec.features), 16))
+        _warn_of_reserved_cache(self.backend, self.row_bytes(rows.count, len(spec.features)))
         return CudaTreeBuilder(self.backend, spec, rows)

@@ -219,7 +219,6 @@ class Workspace:
         return {
             "places": (rows + len(padding)) * padding.itemsize,
             "high_planes": 4 * round_up(rows, ROUTE_TILE_ROWS),
-            "low_planes": 0 if self._spec.rule("gradient_bits") == 16 else 4 * rows,
             "list": 8 * rows,
         }
 

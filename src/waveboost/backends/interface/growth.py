@@ -196,7 +196,7 @@ class GrowthOperations(Protocol):
     cell_alignment: int
     """A dense feature's cells start at a multiple of this in a histogram."""
 
-    def row_bytes(self, rows: int, byte_features: int, gradient_bits: int | str) -> int:
+    def row_bytes(self, rows: int, byte_features: int) -> int:
         """The memory that one tree takes for its rows, with this many dense features of up to 256 bins."""
 
     def row_sorter(self) -> RowSorter | None:

@@ -5,10 +5,11 @@ constexpr int THREADS = 512;
 
 // ---- Any feature, from its column.
 
+template <bool ROOT>
 INLINE Cell cell_of_row(const Workspace& space, uint2 entry, const Scale& scale) {
   Cell cell = {0, 0};
   for (int plane = 0; plane < plane_count(scale); plane++) {
-    const u32 halves = plane_of_entry(space, entry, plane);
+    const u32 halves = plane_of_entry<ROOT>(space, entry, plane);
     cell = cell + Cell{gradient_in(halves), hessian_in(halves)} * (1ll << shift_of_plane(scale, plane));
   }
   return cell;
@@ -32,7 +33,7 @@ INLINE void build_from_column(const Workspace& space, int feature, int shared_bi
 #pragma unroll 4
     for (u32 at = span.begin + threadIdx.x; at < span.end; at += THREADS) {
       uint2 entry = entry_at<ROOT>(space, span, at);
-      u32 halves = plane_of_entry(space, entry, plane), bin = bin_of(entry.x);
+      u32 halves = plane_of_entry<ROOT>(space, entry, plane), bin = bin_of(entry.x);
       atomicAdd(sums + bin, gradient_in(halves));
       atomicAdd(sums + bins + bin, hessian_in(halves));
     }
@@ -52,7 +53,7 @@ INLINE void build_from_column(const Workspace& space, int feature, int shared_bi
     }
     for (u32 at = span.begin + threadIdx.x; at < span.end; at += THREADS) {
       uint2 entry = entry_at<ROOT>(space, span, at);
-      span.target.of(space).add(first_cell + bin_of(entry.x), cell_of_row(space, entry, scale));
+      span.target.of(space).add(first_cell + bin_of(entry.x), cell_of_row<ROOT>(space, entry, scale));
     }
   });
 }
@@ -77,7 +78,7 @@ INLINE void build_from_sparse_rows(const Workspace& space) {
   for_each_span<ROOT>(space, assigned, THREADS / 32, [&](Span span) {
     for (u32 at = span.begin + warp_index(); at < span.end; at += THREADS / 32) {
       uint2 listed = entry_at<ROOT>(space, span, at);
-      Cell cell = cell_of_row(space, listed, scale);
+      Cell cell = cell_of_row<ROOT>(space, listed, scale);
       for (i64 entry = table.row_starts[listed.x] + lane_index(); entry < table.row_starts[listed.x + 1];
            entry += 32) {
         int first_cell = space.first_cells[table.entry_features[entry]];

@@ -50,6 +50,7 @@ INLINE void add_group(u32* tile, const Batch& batch, const u32 (&planes)[ENTRIES
     }
 }
 
+template <bool ROOT>
 INLINE void add_batch(const Workspace& space, u32* tile, const Batch& batch, HistogramRef target) {
   const Scale& scale = space.state->scale;
 #pragma unroll 1
@@ -57,7 +58,7 @@ INLINE void add_batch(const Workspace& space, u32* tile, const Batch& batch, His
     u32 planes[ENTRIES];
 #pragma unroll
     for (int k = 0; k < ENTRIES; k++)
-      planes[k] = batch.exists[k] ? plane_of_entry(space, batch.entries[k], pass) : 0;
+      planes[k] = batch.exists[k] ? plane_of_entry<ROOT>(space, batch.entries[k], pass) : 0;
     const PendingSums sums = {target, shift_of_plane(scale, pass), false};
 #pragma unroll 1
     for (int group = 0; group < space.row_bytes / 32; group++) {
@@ -100,7 +101,7 @@ INLINE void build_from_host_rows(const Workspace& space, bool is_shared) {
   for_each_batch<ROOT>(space, [&](const Span& span) {
     Batch batch;
     fetch<ROOT>(space, span, is_shared, batch);
-    add_batch(space, tile, batch, span.target);
+    add_batch<ROOT>(space, tile, batch, span.target);
   });
 }
 

@@ -181,13 +181,37 @@ INLINE int shift_of_plane(const Scale& scale, int plane) {
   return (scale.wide && plane % 2 == 0 ? 16 : 0) + (plane < 2 ? scale.extra_bits : 0);
 }
 
-// Remainders are rare, so they are not stored.
+// Only the high plane is stored. The others come from the gradients, which saves 4 bytes a row.
+struct LowPlanes {
+  const float2* gradients;
+  const u8* in_bag;
+  float gradient_factor, hessian_factor;
+
+  INLINE explicit LowPlanes(const Workspace& space)
+      : gradients(space.round->gradients + blockIdx.z * space.table.rows),
+        in_bag(space.round->in_bag),
+        gradient_factor(space.state->scale.gradient_factor),
+        hessian_factor(space.state->scale.hessian_factor) {}
+
+  // Only the root has rows that are out of the bag.
+  template <bool ROOT>
+  INLINE float2 pair_of(u32 row) const {
+    return ROOT && in_bag && !in_bag[row] ? make_float2(0, 0) : __ldg(gradients + row);
+  }
+
+  INLINE u32 plane_of_pair(float2 pair) const {
+    return plane_of(low_half(to_31_bits(pair.x, gradient_factor)),
+                    low_half(to_31_bits(pair.y, hessian_factor)));
+  }
+};
+
+template <bool ROOT>
 INLINE u32 plane_of_entry(const Workspace& space, uint2 entry, int plane) {
-  if (plane < 2) return plane ? space.low_planes[entry.x] : entry.y;
-  const Round& round = *space.round;
-  if (round.in_bag && !round.in_bag[entry.x]) return 0;
-  const Sums<int> remainder =
-      remainder_of(round.gradients[blockIdx.z * space.table.rows + entry.x], space.state->scale);
+  if (!plane) return entry.y;
+  const LowPlanes low(space);
+  const float2 pair = low.pair_of<ROOT>(entry.x);
+  if (plane == 1) return low.plane_of_pair(pair);
+  const Sums<int> remainder = remainder_of(pair, space.state->scale);
   return plane == 2 ? plane_of(high_half(remainder.gradient), high_half(remainder.hessian))
                     : plane_of(low_half(remainder.gradient), low_half(remainder.hessian));
 }

@@ -35,10 +35,12 @@ INLINE void add_rows(const Workspace& space, u32* tile, const Span& span, int pa
   auto entry_of = [&](u32 index) { return entry_at<ROOT>(space, span, min(index, span.end - 1)); };
   auto row_of = [&](uint2 entry) { return VIEW ? __ldg(space.table.stored_rows + entry.x) : entry.x; };
   auto bins_of = [&](u32 row) { return __ldg((const uint4*)(bytes + (u64)row * (u32)space.row_bytes)); };
-  auto planes_of = [&](uint2 entry) {
-    if (PLANES == 4) return make_uint2(plane_of_entry(space, entry, pass), 0);
-    return make_uint2(entry.y, PLANES == 2 ? space.low_planes[entry.x] : 0);
+  const LowPlanes low(space);
+  const bool adds_low = PLANES == 2 && (pass || together);
+  auto plane_at = [&](uint2 entry) {
+    return PLANES == 4 ? plane_of_entry<ROOT>(space, entry, pass) : entry.y;
   };
+  auto pair_at = [&](uint2 entry) { return adds_low ? low.pair_of<ROOT>(entry.x) : make_float2(0, 0); };
 
   u32 index = span.begin + (threadIdx.x >> paired);
   const uint2 first = entry_of(index);
@@ -46,19 +48,21 @@ INLINE void add_rows(const Workspace& space, u32* tile, const Span& span, int pa
   uint2 later = VIEW ? entry_of(index + 2 * step) : next;
   u32 next_row = row_of(next);
   uint4 bins = bins_of(row_of(first));
-  uint2 planes = planes_of(first);
+  u32 plane = plane_at(first);
+  float2 pair = pair_at(first);
   free_tile();
 #pragma unroll 1
   for (; index < span.end; index += step) {
     const uint4 next_bins = bins_of(next_row);
-    const uint2 next_planes = planes_of(next);
+    const u32 low_plane = low.plane_of_pair(pair), next_plane = plane_at(next);
+    pair = pair_at(next);
     next = VIEW ? later : entry_of(index + 2 * step);
     next_row = row_of(next);
     if (VIEW) later = entry_of(index + 3 * step);
-    add_row(tile, bins, PLANES == 2 && pass ? planes.y : planes.x);
-    if (PLANES == 2 && together) add_row(tile + TILE_WORDS, bins, planes.y);
+    add_row(tile, bins, PLANES == 2 && pass ? low_plane : plane);
+    if (PLANES == 2 && together) add_row(tile + TILE_WORDS, bins, low_plane);
     bins = next_bins;
-    planes = next_planes;
+    plane = next_plane;
   }
 }
 
@@ -115,7 +119,9 @@ INLINE void flush_tiles(const Workspace& space, u32* tile, int group, PendingSum
   auto flush_as = [&](bool compact) {
     Histogram histogram = pending.target.of(space);
     histogram.compact = compact;
-    auto with = [&](auto emit) { for_each_cell<CLEAR, WIDE>(space, tile, group, pending.shift, together, emit); };
+    auto with = [&](auto emit) {
+      for_each_cell<CLEAR, WIDE>(space, tile, group, pending.shift, together, emit);
+    };
     if (pending.alone)
       with([&](int at, Cell cell, bool exists) {
         if (exists) histogram.store(at, cell);

@@ -14,7 +14,8 @@ INLINE int rounded_at_random(int value, u32 noise) {
   return min((value + (int)(noise & 0x7fff)) >> 15, 32767);
 }
 
-// Writes a row's planes, and returns what it adds to a histogram. The first pass leaves out any extra bits.
+// Writes a row's high plane, and returns what it adds to a histogram. The first pass leaves out any extra
+// bits.
 template <bool FIRST_PASS>
 INLINE Cell quantize_row(const Workspace& space, const Scale& scale, u64 key, i64 row, i64 number,
                          float2 pair) {
@@ -22,7 +23,6 @@ INLINE Cell quantize_row(const Workspace& space, const Scale& scale, u64 key, i6
       hessian = to_31_bits(pair.y, scale.hessian_factor);
   if (scale.wide) {
     space.high_planes[row] = plane_of(high_half(gradient), high_half(hessian));
-    space.low_planes[row] = plane_of(low_half(gradient), low_half(hessian));
     if (FIRST_PASS || !scale.extra_bits) return {gradient, hessian};
     const Sums<int> remainder = remainder_of(pair, scale);
     return Cell{gradient, hessian} * (1 << scale.extra_bits) + Cell{remainder.gradient, remainder.hessian};

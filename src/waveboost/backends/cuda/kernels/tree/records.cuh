@@ -247,7 +247,6 @@ struct Workspace {
   i64* histograms;
   void* places;      // by row: its node, or at the end its leaf; the sign bit means out of the bag
   u32* high_planes;  // by row: gradient and hessian, 16 bits each
-  u32* low_planes;
-  uint2* list;  // (row, high plane)
+  uint2* list;       // (row, high plane)
   int rank_count;
 };

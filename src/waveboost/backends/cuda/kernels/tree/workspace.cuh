@@ -68,7 +68,7 @@ INLINE Workspace of_this_tree(Workspace space) {
               space.floors, space.popped, space.waiting, space.numbers, space.job_of_node, space.routes,
               space.sets, space.exhausted, space.built, space.lists, space.listed, space.counted,
               space.winners, space.candidates, space.candidate_sets, space.histograms, space.places,
-              space.high_planes, space.low_planes, space.list);
+              space.high_planes, space.list);
   return space;
 }
 
