@@ -2,13 +2,15 @@
 
 XGBoost runs first, in a process of its own, with the pages that it chooses and with small ones. Then
 waveboost runs without a limit, at the memory that each of those took, and at a half and a tenth of its own.
-The link's load is what the GPU receives during the rounds, over what it receives during a plain copy from
-pinned memory. That needs `nvidia-ml-py`, and a Hopper card or a newer one.
+The link's load is what the GPU receives during the rounds, with the packets' headers, over what it receives
+during a plain copy from pinned memory. NVML samples it, through `nvidia-ml-py`.
 """
 
 import gc
+import statistics
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
@@ -62,19 +64,26 @@ def time_xgboost(name):
 
 
 def received_during(work):
-    """The mean rate at which the GPU receives over its host link, in MiB a second."""
+    """The mean rate at which the GPU receives over its host link. A sample takes 20 ms."""
     import cupy
     import pynvml
 
     pynvml.nvmlInit()
-    gpu = pynvml.nvmlDeviceGetHandleByPciBusId(cupy.cuda.Device().pci_bus_id)
-    query = pynvml.c_nvmlGpmMetricsGet_t(version=pynvml.NVML_GPM_METRICS_GET_VERSION, numMetrics=1)
-    query.metrics[0].metricId = pynvml.NVML_GPM_METRIC_PCIE_RX_PER_SEC
-    query.sample1 = pynvml.nvmlGpmSampleGet(gpu, pynvml.nvmlGpmSampleAlloc())
-    work()
-    cupy.cuda.runtime.deviceSynchronize()
-    query.sample2 = pynvml.nvmlGpmSampleGet(gpu, pynvml.nvmlGpmSampleAlloc())
-    return pynvml.nvmlGpmMetricsGet(query).metrics[0].value
+    gpu, done = pynvml.nvmlDeviceGetHandleByPciBusId(cupy.cuda.Device().pci_bus_id), threading.Event()
+
+    def sample():
+        while True:
+            yield pynvml.nvmlDeviceGetPcieThroughput(gpu, pynvml.NVML_PCIE_UTIL_RX_BYTES)
+            if done.is_set():
+                return
+
+    with ThreadPoolExecutor(1) as pool:
+        mean = pool.submit(statistics.mean, sample())
+        try:
+            work()
+        finally:
+            done.set()
+    return mean.result()
 
 
 def link_capacity():
@@ -82,7 +91,7 @@ def link_capacity():
 
     host, card = cupy.cuda.PinnedMemory(BATCH_BYTES), cupy.cuda.Memory(BATCH_BYTES)
     copy = partial(cupy.cuda.runtime.memcpy, card.ptr, host.ptr, BATCH_BYTES, cupy.cuda.runtime.memcpyDefault)
-    return max(received_during(lambda: [copy() for _ in range(100)]) for _ in range(2))
+    return max(received_during(lambda: [copy() for _ in range(150)]) for _ in range(2))
 
 
 def time_waveboost(name, peer_peaks):
