@@ -1,6 +1,6 @@
 """The trees of a run on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from waveboost.backends.interface.growth_records import GrownTree
 from waveboost.boosting.history import History, RoundRecord
@@ -12,8 +12,8 @@ from waveboost.structs.rows import BinLayout
 
 _EXPORT_TREES, _EXPORT_LEAVES = 4, 500
 """Trees are exported once this many wait. More would take longer than a GPU has work for."""
-_EXPORT_LEAVES_AHEAD = 8192
-"""Likewise for a device that has blocks of rounds to work on."""
+_BATCH_LEAVES = 8192
+"""More at once would save no time, and take much memory for their categories."""
 
 
 class Ensemble:
@@ -43,24 +43,22 @@ class Ensemble:
         self.history.trees += trees
 
     def export_and_receive(self, rounds_ahead: int = 0) -> None:
-        """Before `receive`, put recent rounds in the model's form, which costs nothing while a GPU works.
+        """Put recent rounds in the model's form, which costs nothing while a GPU works, and then `receive`.
 
         For modes that leave old trees alone, where the rounds that are not yet exported are the last ones.
-        While a device runs through `rounds_ahead` by itself, batches are large, and shrink toward the end.
         """
-        rounds = self.history.rounds
-        waiting = range(len(self._exported), len(rounds) - (self._in_flight is not None))
-        if self.exports_early and waiting:
-            outputs = len(rounds[-1].offsets)
-            most_trees, most_leaves = (
-                (rounds_ahead * outputs, _EXPORT_LEAVES_AHEAD)
-                if rounds_ahead
-                else (_EXPORT_TREES, _EXPORT_LEAVES)
-            )
-            trees = len(waiting) * outputs
-            if trees >= most_trees or trees * len(self.history.trees[-1].values) >= most_leaves:
-                self._export(waiting)
+        waiting = range(len(self._exported), len(self.history.rounds) - (self._in_flight is not None))
+        if self.exports_early and waiting and self._is_worth_exporting(len(waiting), rounds_ahead):
+            self._export(waiting)
         self.receive()  # Last, since until then the device has two batches to work on.
+
+    def _is_worth_exporting(self, rounds: int, rounds_ahead: int) -> bool:
+        """While a device runs through `rounds_ahead` alone, batches are large, and shrink toward the end."""
+        trees = rounds * len(self.history.rounds[-1].offsets)
+        leaves = trees * len(self.history.trees[-1].values)
+        if rounds_ahead:
+            return rounds >= rounds_ahead or leaves >= _BATCH_LEAVES
+        return trees >= _EXPORT_TREES or leaves >= _EXPORT_LEAVES
 
     @property
     def next_tree(self) -> int:
@@ -97,9 +95,18 @@ class Ensemble:
     def trees(self) -> list[Tree]:
         self.receive()
         numbers = range(len(self.history.rounds))
-        if waiting := [number for number in numbers if number not in self._exported]:
-            self._export(waiting)
+        for batch in self._batches([number for number in numbers if number not in self._exported]):
+            self._export(batch)
         return [tree for number in numbers for tree in self._exported[number]]
+
+    def _batches(self, numbers: list[int]) -> Iterator[list[int]]:
+        """Runs of these rounds, with about `_BATCH_LEAVES` leaves in each."""
+        history, start, leaves = self.history, 0, 0
+        for end, number in enumerate(numbers, 1):
+            leaves += sum(len(tree.values) for tree in history.trees_of(history.rounds[number]))
+            if leaves >= _BATCH_LEAVES or end == len(numbers):
+                yield numbers[start:end]
+                start, leaves = end, 0
 
     def close(self) -> None:
         """Let go of the device's memory, without waiting for it."""

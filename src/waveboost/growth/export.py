@@ -36,17 +36,23 @@ class _Numbering:
         self.splits, self.leaves = splits.take(self.split_order), leaves.take(self.leaf_order)
 
     def children(self) -> tuple[np.ndarray, np.ndarray]:
-        """Left and right, through a table in which a tree's leaves lie backward from its root."""
+        """Left and right, through a table of new numbers in which a tree's old ones count from its root."""
         first_leaves = self.first_splits + np.arange(len(self.first_splits))
         roots = self.first_splits[:-1] + first_leaves[1:]
         numbers = np.empty(len(self.splits) + len(self.leaves), np.int32)
-        first, split_roots = self.first_splits.take(self.split_trees), roots.take(self.split_trees)
-        numbers[split_roots + self.split_order - first] = np.arange(len(first)) - first
-        first = first_leaves.take(self.leaf_trees)
-        numbers[roots.take(self.leaf_trees) + ~(self.leaf_order - first)] = ~(np.arange(len(first)) - first)
+        split_roots, leaf_roots = roots.take(self.split_trees), roots.take(self.leaf_trees)
+        old, new = _within_trees(self.split_order, self.first_splits.take(self.split_trees))
+        numbers[split_roots + old] = new
+        old, new = _within_trees(self.leaf_order, first_leaves.take(self.leaf_trees))
+        numbers[leaf_roots + ~old] = ~new
         return numbers.take(split_roots + self.splits["left"]), numbers.take(
             split_roots + self.splits["right"]
         )
+
+
+def _within_trees(order: np.ndarray, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The old and the new numbers of some nodes, each counted from the first of its tree."""
+    return order - firsts, np.arange(len(order)) - firsts
 
 
 def _split_order(splits: np.ndarray, trees: np.ndarray) -> np.ndarray:

@@ -163,9 +163,8 @@ class Table:
         """Write the numbers of some of the source's rows into a host array [rows][features]."""
         assert isinstance(self.source, Dense)
         for run in self._unencoded_runs(features):
-            self.source.fill(
-                out[:, run.start - features.start :][:, : len(run)], rows, pick(self.columns, run)
-            )
+            own = out[:, run.start - features.start : run.stop - features.start]
+            self.source.fill(own, rows, pick(self.columns, run))
         for feature, encoder in self.encoders.items():
             if feature in features:
                 out[:, feature - features.start] = encoder.encode(

@@ -8,8 +8,9 @@ import pytest
 import scipy.sparse
 
 import waveboost as lgb
-from waveboost.backends.cuda import peers
+from waveboost.backends.cuda import growth, peers
 from waveboost.backends.cuda.growth import CudaTreeBuilder
+from waveboost.backends.cuda.packed_rows import PackedRows
 from waveboost.backends.cuda.runtime import paging, peer_memory
 
 ROWS, FEATURES = 12_000, 150
@@ -35,6 +36,11 @@ CASES = {
 @pytest.fixture(autouse=True)
 def no_earlier_bins():
     gc.collect()
+
+
+@pytest.fixture(autouse=True)
+def several_ranges(monkeypatch):
+    monkeypatch.setattr(growth, "_HOST_RANGE_ROWS", 2000)
 
 
 @pytest.fixture
@@ -83,6 +89,14 @@ def test_a_paged_fit_has_the_same_bits(cuda, case, capsys):
     params, table = CASES[case]
     assert fit(cuda, {"gpu_memory_limit": 1, "verbose": 1} | params, table) == fit("cpu", params, table)
     assert PAGED in capsys.readouterr().out
+
+
+def test_trees_that_grow_together_fetch_their_own_rows(cuda, monkeypatch):
+    """Under a limit this small, a round's trees would grow one after another."""
+    monkeypatch.setattr(PackedRows, "is_fetched_whole", lambda packed, page: True)
+    params, table = CASES["classes"]
+    params, table = params | {"gradient_bits": 32}, table | {"data": X[:, :80]}
+    assert fit(cuda, params, table) == fit("cpu", params, table)
 
 
 @pytest.mark.parametrize("learner", ["data", "feature"])
@@ -141,7 +155,7 @@ def test_a_limit_that_leaves_no_room_for_histograms_is_named(cuda):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("bits", [16, 32])
-def test_pages_of_many_rows_are_read_range_by_range(layouts, bits):
+def test_pages_of_more_batches_than_blocks(layouts, bits):
     """Too many rows for the emulator."""
     table = {"data": np.tile(X[:, :70], (50, 1)), "label": np.tile(SIGNAL, 50)}
     params = {"gradient_bits": bits, "num_leaves": 200, "max_bin": 7}

@@ -45,7 +45,8 @@ _UNDIVIDED_SHARE = 4
 """A node this many times smaller than a block's part of the table does not unbalance the blocks."""
 _MIXED_SEARCH, _FEW_BINS = "splits/mixed_search", 128
 """The file that searches categorical features of up to this many bins along with the numeric ones."""
-_HOST_HISTOGRAM = "histograms/host_histogram"
+_HOST_HISTOGRAM, _HOST_RANGE_ROWS = "histograms/host_histogram", 2**18
+"""The file that reads pages in host memory, and about how many of the table's rows it is at together."""
 _HARMLESS_RESERVE = 1 / 3
 """Of the L2 cache. The driver itself may set aside a little."""
 _ROUTE_THREADS = 256
@@ -234,9 +235,10 @@ class CudaTreeBuilder(TreeBuilder):
     def _build_histograms(self, nodes: str) -> None:
         backend = self._backend
         for page in self._packed.pages:
-            (self._build_from_host if self._packed.is_fetched_whole(page) else self._build_from_page)(
-                page, nodes
-            )
+            if self._packed.is_fetched_whole(page):
+                self._build_from_host(page, nodes)
+            else:
+                self._build_from_page(page, nodes)
         if columns := len(self._packed.column_features):
             most_bins = int(self._spec.features["bins"][self._packed.column_features].max())
             bins = min(round_up(most_bins, 64), min(backend.shared_bytes, TILE_BYTES) // 8)
@@ -293,13 +295,14 @@ class CudaTreeBuilder(TreeBuilder):
         )
 
     def _build_from_host(self, page: Page, nodes: str) -> None:
-        grid, is_shared = (1, self._parts(1, 1)), np.int32(self._packed.is_shared)
+        range_bits = (self._rows.count // _HOST_RANGE_ROWS).bit_length()
+        grid, options = (1, self._parts(1, 1)), map(np.int32, (range_bits, self._packed.is_shared))
         self._space.launch(
             _HOST_HISTOGRAM,
             f"{nodes}_from_host_rows",
             grid,
             _THREADS,
-            is_shared,
+            *options,
             shared=TILE_BYTES,
             page=page,
         )

@@ -35,12 +35,10 @@ class CudaMetrics(CudaOperations, MetricOperations):
             [(targets_record(self.backend, targets)[0], option, output.sigmoid, loss, output.link)], _METRIC
         )
         total = self.backend.empty(SUM_WIDTH, np.int64)
+        launch = partial(self.backend.launch, FILE, early=True)
+        blocks = self.backend.blocks(targets.count, THREADS)
 
         def add_up(scores: Array) -> Array:
-            launch, blocks = (
-                partial(self.backend.launch, FILE, early=True),
-                self.backend.blocks(targets.count, THREADS),
-            )
             launch("clear_sum", 1, SUM_WIDTH, total)
             if loss < RowLoss.MULTI_LOGLOSS:
                 launch("sum_losses", blocks, THREADS, metric, scores, total)

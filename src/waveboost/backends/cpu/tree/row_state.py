@@ -102,7 +102,8 @@ class RowState:
             self._leaf_finder.find(splits, tree.grown["sets"], orders[0, self._bag_rows :], leaves)
         self._stored.gather(leaves, self.leaves)
         if self._spec.row_ranks == 1 and tree.scale_fields["wide"]:
-            return tree.copy_leaf_sums(self.leaf_sums)
-        inputs = self._pairs, self.leaves, tree.scale, len(self.leaf_sums) // 3
-        self._run(partition.sum_leaves, self._parts, *inputs, self._leaf_copies)
-        partition.merge_copies(self._leaf_copies, self.leaf_sums)
+            tree.copy_leaf_sums(self.leaf_sums)
+        else:
+            inputs = self._pairs, self.leaves, tree.scale, len(self.leaf_sums) // 3
+            self._run(partition.sum_leaves, self._parts, *inputs, self._leaf_copies)
+            partition.merge_copies(self._leaf_copies, self.leaf_sums)

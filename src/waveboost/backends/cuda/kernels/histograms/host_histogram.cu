@@ -9,7 +9,6 @@ constexpr int THREADS = 512;
 constexpr int ROW_LANES = 8;  // of 16 bytes each, so a page has up to four groups
 constexpr int ENTRIES = 2;    // of the list, for each thread
 constexpr int BATCH_ROWS = ENTRIES * THREADS;
-constexpr int RANGE_BITS = 18;  // about this many rows of the table are read at one time
 
 // A thread's share of a batch. A warp loads 32 entries at once, and their rows four at a time.
 struct Batch {
@@ -72,11 +71,10 @@ INLINE void add_batch(const Workspace& space, u32* tile, const Batch& batch, His
 
 // Calls visit(span) for this block's batches. Rows that lie far apart cross the link at a fraction of its
 // speed, so the blocks go through the table together: they are dealt the first batches of every list, which
-// hold the table's first rows, and so on.
+// hold the first of its 2^`range_bits` ranges of rows, and so on.
 template <bool ROOT, typename Visit>
-INLINE void for_each_batch(const Workspace& space, Visit visit) {
+INLINE void for_each_batch(const Workspace& space, int range_bits, Visit visit) {
   const int lists = ROOT ? 1 : space.state->finished ? 0 : space.state->lists;
-  const int range_bits = 32 - __clz((u32)space.table.rows >> RANGE_BITS);
   u32 to_skip = blockIdx.y;
 #pragma unroll 1
   for (u64 range = 0; range < 1 << range_bits; range++)
@@ -94,11 +92,11 @@ INLINE void for_each_batch(const Workspace& space, Visit visit) {
 }
 
 template <bool ROOT>
-INLINE void build_from_host_rows(const Workspace& space, bool is_shared) {
+INLINE void build_from_host_rows(const Workspace& space, int range_bits, bool is_shared) {
   extern __shared__ __align__(16) u32 tile[];
   clear_words(tile, TILE_WORDS);
   await_inputs();
-  for_each_batch<ROOT>(space, [&](const Span& span) {
+  for_each_batch<ROOT>(space, range_bits, [&](const Span& span) {
     Batch batch;
     fetch<ROOT>(space, span, is_shared, batch);
     add_batch<ROOT>(space, tile, batch, span.target);
@@ -106,10 +104,10 @@ INLINE void build_from_host_rows(const Workspace& space, bool is_shared) {
 }
 
 // With `is_shared`, the page holds the rows of a view's whole table.
-KERNEL __launch_bounds__(THREADS, 1) root_from_host_rows(Workspace space, int is_shared) {
-  build_from_host_rows<true>(of_this_tree(space), is_shared);
+KERNEL __launch_bounds__(THREADS, 1) root_from_host_rows(Workspace space, int range_bits, int is_shared) {
+  build_from_host_rows<true>(of_this_tree(space), range_bits, is_shared);
 }
 
-KERNEL __launch_bounds__(THREADS, 1) children_from_host_rows(Workspace space, int is_shared) {
-  build_from_host_rows<false>(of_this_tree(space), is_shared);
+KERNEL __launch_bounds__(THREADS, 1) children_from_host_rows(Workspace space, int range_bits, int is_shared) {
+  build_from_host_rows<false>(of_this_tree(space), range_bits, is_shared);
 }
