@@ -18,5 +18,6 @@ def test_a_common_fit_compiles_nothing_after_warming(monkeypatch):
     X = np.random.default_rng(0).normal(size=(500, 7)).astype(np.float32)
     data = wb.Dataset(X, X[:, 0] > 0)
     params = {"objective": "binary", "metric": "auc", "device_type": "cpu", "verbosity": -1}
-    wb.train(params, data, 2, [data.create_valid(X, X[:, 1] > 0)]).predict(X)
+    for bits in (16, 32):  # A large table takes the one, and a small one the other.
+        wb.train(params | {"gradient_bits": bits}, data, 2, [data.create_valid(X, X[:, 1] > 0)]).predict(X)
     assert not compiled

@@ -22,6 +22,7 @@ _OPTIONS: list[dict[str, Any]] = [
     {"objective": "binary", "metric": ["auc", "binary_error", "average_precision"]},
     {"metric": ["l1", "rmse"], "bagging_fraction": 0.5, "bagging_freq": 1, "monotone_constraints": [0, 1, 0]},
     {"data_sample_strategy": "goss", "learning_rate": 1.0},
+    {"gradient_bits": 16},  # As on a large table, whose leaves take a pass of their own.
     {"objective": "multiclass", "num_class": 2, "metric": "multi_error"},
 ]
 
