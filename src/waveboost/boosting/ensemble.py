@@ -8,7 +8,6 @@ from waveboost.growth.export import TreeExporter
 from waveboost.growth.grower import Grower
 from waveboost.model.tree import Tree
 from waveboost.model.vectors import trees_of_outputs
-from waveboost.structs.rows import BinLayout
 
 _EXPORT_TREES, _EXPORT_LEAVES = 4, 500
 """Trees are exported once this many wait. More would take longer than a GPU has work for."""
@@ -19,9 +18,9 @@ _BATCH_LEAVES = 8192
 class Ensemble:
     """A run's `History`, kept up with the device, and its trees in the model's form."""
 
-    def __init__(self, layout: BinLayout, earlier_rounds: int) -> None:
+    def __init__(self, exporter: TreeExporter, earlier_rounds: int) -> None:
         self.history = History(attempts=earlier_rounds)  # So that the draws of those are not repeated.
-        self._exporter = TreeExporter(layout)
+        self._exporter = exporter
         self._exported: dict[int, list[Tree]] = {}
         """By round, as far as they are up to date."""
         self.exports_early = True

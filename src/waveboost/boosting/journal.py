@@ -6,7 +6,7 @@ from typing import Self
 
 from waveboost.boosting.ensemble import Ensemble
 from waveboost.boosting.history import RoundRecord
-from waveboost.structs.rows import BinLayout
+from waveboost.growth.export import TreeExporter
 
 _Originals = dict[int, tuple[RoundRecord, float]]
 """By round: the record, with the shrinkage that it had before it was changed or removed."""
@@ -15,8 +15,8 @@ _Originals = dict[int, tuple[RoundRecord, float]]
 class JournaledEnsemble(Ensemble):
     """An `Ensemble` that can give its state at the last `commit`. Its history mostly just grows."""
 
-    def __init__(self, layout: BinLayout, earlier_rounds: int) -> None:
-        super().__init__(layout, earlier_rounds)
+    def __init__(self, exporter: TreeExporter, earlier_rounds: int) -> None:
+        super().__init__(exporter, earlier_rounds)
         self.commit()
 
     def commit(self) -> None:

@@ -15,6 +15,7 @@ from waveboost.boosting.scores import Scores
 from waveboost.boosting.snapshots import Snapshot, restore_history, take_snapshot
 from waveboost.collectives.group import RankGroup
 from waveboost.errors import LightGBMError
+from waveboost.growth.export import TreeExporter
 from waveboost.growth.spec import feature_table
 from waveboost.metrics import create_metrics
 from waveboost.metrics.base import Metric, MetricValue
@@ -65,7 +66,9 @@ class Trainer:
     ) -> None:
         self._config, self._group = config, group
         self._features = feature_table(shards[0].rows.layout)
-        self._ensemble = JournaledEnsemble(shards[0].rows.layout, earlier_rounds)
+        self._ensemble = JournaledEnsemble(
+            TreeExporter(shards[0].rows.layout, self._features), earlier_rounds
+        )
         self._sets = [self._scored(shards)]
         self._build_learner()
         self._best_constants = self._find_best_constants()

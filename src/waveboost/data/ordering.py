@@ -21,8 +21,8 @@ LEAST_ROWS = 2**22
 """Of fewer, a wave's arrays mostly stay in the cache."""
 _MOST_COLUMNS = 64
 """A longer row fills memory's deliveries by itself."""
-_LEAST_ROUNDS = 30
-"""Sorting takes about as long as three rounds, and saves a tenth to a fifth of each."""
+_LEAST_ROUNDS = 100
+"""Sorting adds the time of about twenty rounds to the preparation, and saves a tenth to a quarter of each."""
 _KEY_BITS = 22
 _SAMPLE_ROWS = 2**14
 _ROW_BY_ROW = Family.POINTWISE, Family.EXPOSURE, Family.QUANTILE, Family.LOGISTIC, Family.SOFTMAX

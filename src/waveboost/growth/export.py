@@ -8,7 +8,6 @@ import numpy as np
 
 from waveboost.backends.interface.growth_records import GrownTree, joined, set_words
 from waveboost.backends.interface.records import LEAF, SPLIT
-from waveboost.growth.spec import feature_table
 from waveboost.model.tree import CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT, Tree
 from waveboost.structs.payloads import LeafPayload
 from waveboost.structs.rows import BinLayout
@@ -69,16 +68,16 @@ def _inverse(order: np.ndarray) -> np.ndarray:
 
 
 class TreeExporter:
-    """Turns grown trees into a model's trees, for one layout of bins."""
+    """Turns grown trees into a model's trees, for one layout of bins and its `feature_table`."""
 
-    def __init__(self, layout: BinLayout) -> None:
+    def __init__(self, layout: BinLayout, features: np.ndarray) -> None:
         stored = [layout.features[index] for index in layout.used]
         # What each bin stands for: its upper edge, or its category.
         meanings: list[Any] = [
             feature.edges if feature.categories is None else np.append(-1, feature.categories)
             for feature in stored
         ]
-        self._used, self._set_words = layout.used, set_words(feature_table(layout))
+        self._used, self._set_words = layout.used, set_words(features)
         self._meanings = np.concatenate([np.zeros(0), *meanings])
         self._starts = np.cumsum([0, *map(len, meanings)])
         kinds = [feature.missing << MISSING_SHIFT | (feature.categories is not None) for feature in stored]
