@@ -7,7 +7,13 @@
 
 constexpr int THREADS = 512;
 constexpr int ROW_LANES = 8;  // of 16 bytes each, so a page has up to four groups
-constexpr int ENTRIES = 2;    // of the list, for each thread
+// The list's entries for each thread. Compiled for Blackwell, the rows of two are far too many for its
+// registers.
+#if __CUDA_ARCH__ >= 1000
+constexpr int ENTRIES = 1;
+#else
+constexpr int ENTRIES = 2;
+#endif
 constexpr int BATCH_ROWS = ENTRIES * THREADS;
 
 // A thread's share of a batch. A warp loads 32 entries at once, and their rows four at a time.
