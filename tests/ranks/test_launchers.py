@@ -1,5 +1,6 @@
 """`waveboost.cluster` and LightGBM's lists of machines, over real connections on loopback."""
 
+import gc
 import socket
 import sys
 import threading
@@ -262,6 +263,19 @@ def test_machines_give_the_model_of_one_thread(ports):
     )
     assert results == [expected(stops_early=True)] * 3
     assert not open_clusters()
+
+
+def test_a_rank_that_had_to_dial_again_frees_its_port_without_the_collector(ports):
+    def train(rank):
+        time.sleep(0.3 * (rank == 0))
+        return fit(listed(ports[:2], rank), rounds=2, share=share_of(2 * rank))
+
+    gc.disable()
+    try:
+        assert outcomes(train, range(2)) == [expected(rounds=2)] * 2
+        assert not open_clusters()
+    finally:
+        gc.enable()
 
 
 def test_an_estimator_with_a_file_of_machines_learns_the_classes_of_all(ports, tmp_path):
