@@ -122,9 +122,16 @@ def fit_xgboost(_, case, device, load=load_on_gpu):
         data = load(case)
         prepare = watch.lap()
         xgboost.train(params, data, 2)
-    watch.lap()
-    model = xgboost.train(params, data, case.rounds)
-    return prepare, watch.lap() / case.rounds, lambda X: model.inplace_predict(cupy.asarray(X)).get(), memory
+
+    class AfterFirstRound(xgboost.callback.TrainingCallback):
+        """As with the other libraries, the first round is left out, and so is the start of the fit."""
+
+        def after_iteration(self, model, epoch, evals_log):
+            if epoch in (0, case.rounds - 1):
+                self.seconds = watch.lap() / (case.rounds - 1)
+
+    model = xgboost.train(params, data, case.rounds, callbacks=[timer := AfterFirstRound()])
+    return prepare, timer.seconds, lambda X: model.inplace_predict(cupy.asarray(X)).get(), memory
 
 
 def has_gpu():
