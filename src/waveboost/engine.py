@@ -24,6 +24,7 @@ from waveboost.training.rounds import (
     finish_rounds,
     gather_callbacks,
     may_keep_model,
+    measured_sets,
     name_features,
     run_rounds,
     with_arguments,
@@ -141,7 +142,8 @@ def _boost(
     session.forget_model()
     booster.best_iteration = 0
     rounds = range(first, first + count)
-    expect_rounds(session, count - done)
+    numbers = range(0 if measures_training else 1, len(session.sets))
+    expect_rounds(session, count - done, measured_sets(numbers, metrics, callbacks))
     outcome = run_rounds(booster, params, rounds, callbacks, evaluate, session.config.verbosity, done)
     finish_rounds([booster._session])
     booster.best_iteration, booster.best_score = outcome.best_iteration, by_set(outcome.results)
@@ -263,11 +265,12 @@ def cv(
 
         result = CVBooster()
         keep = Keep.MODELS if any(map(may_keep_model, callbacks)) else Keep.NOTHING
+        measured = measured_sets((0, 1) if eval_train_metric else (1,), functions, callbacks)
         with SideBySide(result.boosters, config, Keep.MODELS_AND_SETS if return_cvbooster else keep) as group:
             for fold in make_folds(train_set, splits, params, fpreproc):
                 if return_predictions:
                     fold.check_test_rows()
-                group.add(started(fold.params, fold.fit_set, init_model), fold)
+                group.add(started(fold.params, fold.fit_set, init_model), fold, measured)
             outcome = group.boost(result, params, callbacks, functions, eval_train_metric)
             extras = {"predictions": group.predictions(train_set.num_data())} if return_predictions else {}
     series: dict[str, Any] = {

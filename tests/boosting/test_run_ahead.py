@@ -55,14 +55,15 @@ def test_watched_rounds_run_in_blocks(cuda, blocks, name, monkeypatch):
     monkeypatch.setattr(CudaGrowth, "max_batch", 1)
     rounds = 6 if "class" in name else 12
     ours = fit(cuda, *FITS[name], rounds)
-    assert blocks == ([3] * 4 if "class" in name else [1, 3, 3, 3])
+    grown_again = [3, 3, 1, 3, 3, 3]  # Its first round has no split.
+    assert blocks == ([3] * 6 if "class" in name else grown_again if "without" in name else [3] * 4)
     assert_same(ours, fit("cpu", *FITS[name], rounds))
     assert (ours[0].current_iteration() < rounds) == ("without" in name)
 
 
 def test_the_classes_of_one_batch_are_measured(cuda, blocks):
     assert_same(*(fit(device, *FITS["one batch a class"], 5) for device in (cuda, "cpu")))
-    assert blocks == [1, 2]
+    assert blocks == [3, 2]
 
 
 def test_training_goes_on_from_the_round_that_stopped_early(cuda, blocks):
@@ -73,7 +74,7 @@ def test_training_goes_on_from_the_round_that_stopped_early(cuda, blocks):
         return booster, (history, booster.eval_valid(), booster.model_to_string(-1))
 
     ours = stopped(cuda)
-    assert 2 + sum(blocks) > ours[0].current_iteration()
+    assert sum(blocks) > ours[0].current_iteration()
     assert_same(ours, stopped("cpu"))
 
 
@@ -94,6 +95,19 @@ def test_a_callback_finds_the_booster_at_its_own_round(cuda, blocks, act):
     assert seen[0] == seen[1] and blocks
 
 
+def test_two_ordinary_rounds_show_what_a_users_callback_does(cuda, blocks):
+    assert_same(*(fit(device, {}, SIGNAL, 12, [lambda env: None]) for device in (cuda, "cpu")))
+    assert blocks == [1, 3, 3, 3]
+
+
+@pytest.mark.parametrize("from_average", [True, False])
+def test_a_first_round_without_a_split_is_grown_again(cuda, blocks, from_average):
+    params = {"min_gain_to_split": 1e9, "boost_from_average": from_average}
+    ours = fit(cuda, params, SIGNAL, 4)
+    assert_same(ours, fit("cpu", params, SIGNAL, 4))
+    assert blocks and ours[0].predict(X[:1]) == pytest.approx(SIGNAL[:350].mean())
+
+
 def test_nothing_runs_ahead_of_a_custom_metric(cuda, blocks):
     fit(cuda, {}, SIGNAL, 5, feval=lambda scores, _: ("sum", scores.sum(), False))
     assert not blocks
@@ -112,7 +126,7 @@ def test_folds_run_ahead_side_by_side(cuda, blocks):
     ours, expected = (
         lgb.cv(BASE | {"device_type": device}, lgb.Dataset(X, SIGNAL), 6, nfold=2) for device in (cuda, "cpu")
     )
-    assert ours == expected and blocks == [1, 3, 1, 3]
+    assert ours == expected and blocks == [3, 3, 3, 3]
 
 
 @pytest.mark.parametrize(

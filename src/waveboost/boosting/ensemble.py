@@ -6,6 +6,7 @@ from waveboost.backends.interface.growth_records import GrownTree
 from waveboost.boosting.history import History, RoundRecord
 from waveboost.growth.export import TreeExporter
 from waveboost.growth.grower import Grower
+from waveboost.model.stacked import joined_trees
 from waveboost.model.tree import Tree
 from waveboost.model.vectors import trees_of_outputs
 
@@ -21,8 +22,8 @@ class Ensemble:
     def __init__(self, exporter: TreeExporter, earlier_rounds: int) -> None:
         self.history = History(attempts=earlier_rounds)  # So that the draws of those are not repeated.
         self._exporter = exporter
-        self._exported: dict[int, list[Tree]] = {}
-        """By round, as far as they are up to date."""
+        self._exported: list[tuple[range, Sequence[Tree]]] = []
+        """Runs of rounds from the first on, as far as they are up to date, with their trees."""
         self.exports_early = True
         """Whether to export trees while the device works, and not only when they are asked for."""
         self._in_flight: Grower | None = None
@@ -42,11 +43,8 @@ class Ensemble:
         self.history.trees += trees
 
     def export_and_receive(self, rounds_ahead: int = 0) -> None:
-        """Put recent rounds in the model's form, which costs nothing while a GPU works, and then `receive`.
-
-        For modes that leave old trees alone, where the rounds that are not yet exported are the last ones.
-        """
-        waiting = range(len(self._exported), len(self.history.rounds) - (self._in_flight is not None))
+        """Export recent rounds, which costs nothing while a GPU works, and then `receive`."""
+        waiting = range(self._exported_rounds, len(self.history.rounds) - (self._in_flight is not None))
         if self.exports_early and waiting and self._is_worth_exporting(len(waiting), rounds_ahead):
             self._export(waiting)
         self.receive()  # Last, since until then the device has two batches to work on.
@@ -67,17 +65,25 @@ class Ensemble:
     def rescale_round(self, number: int, factor: float) -> None:
         """Scale a round's trees, but not the start score that the first round holds."""
         self.history.rounds[number].shrinkage *= factor
-        self._exported.pop(number, None)
+        self._forget_exports(number)
 
     def pop_round(self) -> RoundRecord:
         """Take the last round out of the model. The scores still hold it."""
         record = self.history.rounds.pop()
-        self._exported.pop(len(self.history.rounds), None)
+        self._forget_exports(len(self.history.rounds))
         self.history.attempts -= 1
         return record
 
-    def _export(self, numbers: Sequence[int]) -> None:
-        records = [self.history.rounds[number] for number in numbers]
+    @property
+    def _exported_rounds(self) -> int:
+        return self._exported[-1][0].stop if self._exported else 0
+
+    def _forget_exports(self, first_round: int) -> None:
+        while self._exported_rounds > first_round:
+            self._exported.pop()
+
+    def _export(self, numbers: range) -> None:
+        records = self.history.rounds[numbers.start : numbers.stop]
         outputs, tree_count = len(records[0].offsets), records[0].tree_count
         grown = [tree for record in records for tree in self.history.trees_of(record)]
         shrinkages = [record.shrinkage for record in records for _ in range(tree_count)]
@@ -87,18 +93,15 @@ class Ensemble:
         else:
             pairs = zip(self._exporter.export(grown, shrinkages, [0] * len(grown)), records, strict=True)
             trees = [one for tree, record in pairs for one in trees_of_outputs(tree, record.offsets)]
-        self._exported |= {
-            number: trees[at * outputs : (at + 1) * outputs] for at, number in enumerate(numbers)
-        }
+        self._exported.append((numbers, trees))
 
-    def trees(self) -> list[Tree]:
+    def trees(self) -> Sequence[Tree]:
         self.receive()
-        numbers = range(len(self.history.rounds))
-        for batch in self._batches([number for number in numbers if number not in self._exported]):
+        for batch in self._batches(range(self._exported_rounds, len(self.history.rounds))):
             self._export(batch)
-        return [tree for number in numbers for tree in self._exported[number]]
+        return joined_trees([trees for _, trees in self._exported])
 
-    def _batches(self, numbers: list[int]) -> Iterator[list[int]]:
+    def _batches(self, numbers: range) -> Iterator[range]:
         """Runs of these rounds, with about `_BATCH_LEAVES` leaves in each."""
         history, start, leaves = self.history, 0, 0
         for end, number in enumerate(numbers, 1):

@@ -52,6 +52,6 @@ class JournaledEnsemble(Ensemble):
         changes = self.history.changes[:change_count]
         ensemble = copy(self)
         ensemble.history = replace(self.history, rounds=rounds, changes=changes, attempts=attempts)
-        ensemble._exported = {}
+        ensemble._exported = []
         ensemble.commit()
         return ensemble

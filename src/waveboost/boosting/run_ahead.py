@@ -7,17 +7,19 @@ out one by one, so that its callers see what they would see if each had only jus
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from waveboost.backends.interface.growth import Backlog, Steps
-from waveboost.backends.interface.growth_records import Batch, FinishedBatch, GrownTree
+from waveboost.backends.interface.growth_records import Batch, FinishedBlock, GrownTree
 from waveboost.boosting.learner import RankLearner
-from waveboost.growth.grower import found_splits
+from waveboost.growth.grower import gradient_error
 from waveboost.metrics.base import Metric, MetricValue
-from waveboost.objectives.sums import rounded_words
+from waveboost.objectives.sums import rounded
 from waveboost.parameters import Config
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
+
+Item = TypeVar("Item")
 
 
 class MeasuredSet(NamedTuple):
@@ -26,6 +28,15 @@ class MeasuredSet(NamedTuple):
     rows: BinnedRows
     scores: Array
     metrics: list[Metric]
+
+
+class _Round(NamedTuple):
+    """A round that the host has received."""
+
+    trees: list[GrownTree]
+    is_finite: bool
+    sums: list[list[float]]
+    """For each metric of each measured set."""
 
 
 class RunAhead:
@@ -48,9 +59,9 @@ class RunAhead:
         self._measured, self._is_written = measured, is_written
         self._first_trees = range(0, config.trees_per_round, learner.grower.spec.batch)
         self._queuers = self._record_batches()
-        self._unqueued = self._untaken = numbers
-        self._blocks: deque[Callable[[], list[FinishedBatch]]] = deque()
-        self._received: deque[FinishedBatch] = deque()
+        self.numbers = self._unqueued = self._untaken = numbers
+        self._blocks: deque[Callable[[], FinishedBlock]] = deque()
+        self._received: deque[_Round] = deque()
         self.values: dict[int, list[MetricValue]] = {}
         """By set, after the last round that was taken."""
 
@@ -78,17 +89,32 @@ class RunAhead:
         """Whether the next round can be taken without the device."""
         return bool(self._received)
 
-    def receive(self, meanwhile: Callable[[int], None]) -> None:
-        """Wait for the next block. Once the device has its work, `meanwhile` is told the rounds left."""
+    def queue_blocks(self, first_size: int | None = None) -> None:
+        """Give the device as much work as it may have unread."""
+        size = first_size
         while self._unqueued and len(self._blocks) < 2:
-            is_first = self._unqueued == self._untaken  # A short wait, so that other folds start soon.
-            size = 1 if is_first else self._backlog.block_size // len(self._first_trees)
-            numbers, self._unqueued = self._unqueued[:size], self._unqueued[size:]
+            size = size or self._backlog.block_size // len(self._first_trees)
+            numbers, self._unqueued, size = self._unqueued[:size], self._unqueued[size:], None
             for number in numbers:
                 self._queue_round(number)
             self._blocks.append(self._backlog.mark(len(numbers) * len(self._first_trees)))
+
+    def receive(self, meanwhile: Callable[[int], None]) -> None:
+        """Wait for the next block. Once the device has its work, `meanwhile` is told the rounds left."""
+        is_first = self._unqueued == self._untaken  # A short wait, so that other folds start soon.
+        self.queue_blocks(first_size=1 if is_first else None)
         meanwhile(len(self._untaken))
-        self._received += self._blocks.popleft()()
+        self._received += self._rounds_of(self._blocks.popleft()())
+
+    def _rounds_of(self, block: FinishedBlock) -> list[_Round]:
+        batches, size = len(self._first_trees), self._config.trees_per_round
+        finite = _runs(block.finite, batches)
+        sums = [rounded(words[batches - 1 :: batches]) for words in block.sums]
+        by_metric = [_runs(own, len(own) // len(finite)) for own in sums]
+        return [
+            _Round(trees, all(flags), own_sums)
+            for trees, flags, *own_sums in zip(_runs(block.trees, size), finite, *by_metric, strict=True)
+        ]
 
     def _queue_round(self, number: int) -> None:
         learner, scores, shrinkage = self._learner, self._scores, self._config.learning_rate
@@ -110,17 +136,19 @@ class RunAhead:
     def take_round(self) -> tuple[list[GrownTree], bool]:
         """The next round's trees, which must have been received, and whether any has a split."""
         number, self._untaken = self._untaken[0], self._untaken[1:]
-        trees, any_split = [], False
-        for _ in self._first_trees:
-            batch = self._received.popleft()
-            trees += batch.trees
-            any_split |= found_splits(batch.status, number)
-        sums = map(rounded_words, batch.sums)
+        trees, is_finite, own_sums = self._received.popleft()
+        if not is_finite:
+            raise gradient_error(number)
+        sums = iter(own_sums)
         self.values = {
             set_number: [value for metric in measured.metrics for value in metric.values(next(sums))]
             for set_number, measured in self._measured.items()
         }
-        return trees, any_split
+        return trees, any([len(tree.splits) for tree in trees])
+
+
+def _runs(items: list[Item], length: int) -> list[list[Item]]:
+    return [items[start : start + length] for start in range(0, len(items), length)]
 
 
 def _accumulate(metric: Metric, scores: Array) -> None:

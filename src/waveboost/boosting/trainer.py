@@ -169,10 +169,17 @@ class Trainer:
             raise
         self._end()
 
-    def expect_rounds(self, count: int) -> None:
-        """Allow the device to run up to this many rounds ahead of the calls of `update`."""
+    def expect_rounds(self, count: int, measured: set[int] | None = None) -> None:
+        """Allow the device to run up to this many rounds ahead of the calls of `update`.
+
+        It starts at once if the caller will do nothing between them but evaluate the `measured` sets.
+        """
         first = self._ensemble.history.attempts
         self._outlook = _Outlook(range(first, first + count))
+        if measured is not None and count:
+            self._start_ahead(self._outlook.numbers, measured)
+            if self._ahead:
+                self._ahead.queue_blocks()
 
     def postpone_export(self) -> None:
         """Put no tree in the model's form before `trees` is called, which it may never be."""
@@ -184,18 +191,22 @@ class Trainer:
             return False
         outlook, history = self._outlook, self._ensemble.history
         if outlook and history.attempts in outlook.numbers[_TRIAL_ROUNDS:]:
-            self._begin()
-            self._ahead = self._run_ahead(range(history.attempts, outlook.numbers.stop), outlook.measured)
-            self._end()
+            self._start_ahead(range(history.attempts, outlook.numbers.stop), outlook.measured)
         return self._ahead is not None and self._ahead.has_rounds
+
+    def _start_ahead(self, numbers: range, measured: set[int]) -> None:
+        self._begin()
+        self._ahead = self._run_ahead(numbers, measured)
+        self._end()
 
     def _run_ahead(self, numbers: range, measured: set[int]) -> RunAhead | None:
         grower, ensemble = self._learner.grower, self._ensemble
         needs_host = self._learner.learns_biases or not self._mode.fits_last_scores
-        backlog = grower.backlog() if ensemble.history.rounds and not needs_host else None
+        backlog = None if needs_host else grower.backlog()
         if backlog is None or backlog.block_size * grower.spec.batch < self._config.trees_per_round:
             return None
         ensemble.receive()
+        self._enter_round()
         sets = {
             number: MeasuredSet(
                 scored.shards[0].rows, scored.scores.current(ensemble)[0], self._bind_metrics(scored)[0]
@@ -221,6 +232,11 @@ class Trainer:
         if not ahead.is_received:
             ahead.receive(meanwhile=ensemble.export_and_receive)
         trees, any_split = ahead.take_round()
+        if not (any_split or ensemble.history.rounds or self._continues):
+            self._begin()  # Drops the rounds, since the model may have to start from other constants.
+            self._end()
+            self.expect_rounds(len(ahead.numbers))
+            return self.update()
         ensemble.add_trees(trees)
         if any_split:
             self._mode.add_round(self._config, first_tree)
@@ -233,6 +249,9 @@ class Trainer:
     def _begin_round(self, is_expected: bool = False) -> None:
         """A custom objective begins a round early, when it asks for the scores to fit."""
         self._begin(is_expected)
+        self._enter_round()
+
+    def _enter_round(self) -> None:
         if not self._is_in_round:
             self._is_in_round = True
             self._mode.begin_round(self._config)
@@ -336,7 +355,7 @@ class Trainer:
     def round_count(self) -> int:
         return self._ensemble.committed_rounds
 
-    def trees(self) -> list[Tree]:
+    def trees(self) -> Sequence[Tree]:
         return self._whole_ensemble().trees()
 
     def snapshot(self, since: Snapshot | None = None) -> Snapshot:

@@ -1,15 +1,15 @@
 """From grown trees, in terms of bins, to a model's trees, in terms of values."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from waveboost.backends.interface.growth_records import GrownTree, joined, set_words
 from waveboost.backends.interface.records import LEAF, SPLIT
+from waveboost.model.stacked import Line, StackedTrees
 from waveboost.model.tree import CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT, Tree
-from waveboost.structs.payloads import LeafPayload
 from waveboost.structs.rows import BinLayout
 
 _BITS = 1 << np.arange(32, dtype=np.uint32)
@@ -27,12 +27,18 @@ class _Numbering:
         splits = joined((tree.splits for tree in trees), SPLIT)
         leaves = joined((tree.leaves for tree in trees), LEAF)
         counts, numbers = np.array([len(tree.splits) for tree in trees]), np.arange(len(trees))
+        self.split_counts = counts
         self.first_splits = np.concatenate([[0], counts.cumsum()])
         """By tree, and then the end of the last."""
         self.split_trees, self.leaf_trees = numbers.repeat(counts), numbers.repeat(counts + 1)
         self.split_order = _split_order(splits, self.split_trees)
         self.leaf_order = (self.leaf_trees << _POSITION_BITS | leaves["position"]).argsort()
         self.splits, self.leaves = splits.take(self.split_order), leaves.take(self.leaf_order)
+
+    def leaves_of(self, tree: int) -> np.ndarray:
+        """The old number of each of a tree's leaves."""
+        start, stop = self.first_splits[tree] + tree, self.first_splits[tree + 1] + tree + 1
+        return self.leaf_order[start:stop] - start
 
     def children(self) -> tuple[np.ndarray, np.ndarray]:
         """Left and right, through a table of new numbers in which a tree's old ones count from its root."""
@@ -83,56 +89,63 @@ class TreeExporter:
         kinds = [feature.missing << MISSING_SHIFT | (feature.categories is not None) for feature in stored]
         self._decisions = np.array(kinds, np.int8)
 
-    def export(self, trees: Sequence[GrownTree], shrinkages: list[float], offsets: list[float]) -> list[Tree]:
+    @np.errstate(over="ignore")  # A fit that diverges is told so in plainer words.
+    def export(
+        self, trees: Sequence[GrownTree], shrinkages: list[float], offsets: list[float]
+    ) -> Sequence[Tree]:
         """Many at once, since a small tree costs less than the calls into NumPy that handle it."""
         nodes, factors, shifts = _Numbering(trees), np.array(shrinkages, float), np.array(offsets, float)
-        splits, values = nodes.splits, np.concatenate([tree.values for tree in trees])[nodes.leaf_order]
+        values = np.concatenate([tree.values for tree in trees])[nodes.leaf_order]
+        of_leaves = {
+            "leaf_value": values * factors[nodes.leaf_trees] + shifts[nodes.leaf_trees],
+            "leaf_weight": nodes.leaves["weight"].copy(),
+            "leaf_count": nodes.leaves["rows"].copy(),
+        }
+        of_splits = self._split_fields(nodes, factors, shifts)
+        lines = {name: Line(array, nodes.split_counts) for name, array in of_splits.items()}
+        lines |= {name: Line(array, nodes.split_counts + 1) for name, array in of_leaves.items()}
+        lines["shrinkage"] = Line(np.where(shifts, 1.0, factors), np.ones_like(nodes.split_counts))
+        categorical = np.flatnonzero(of_splits["decision_type"] & CATEGORICAL)
+        lines["cat_boundaries"], lines["cat_threshold"] = self._category_sets(
+            trees, nodes, categorical, of_splits["threshold"]
+        )
+        stacked = StackedTrees(lines)
+        if not any(tree.payload for tree in trees):
+            return stacked
+        return [
+            replace(tree, payload=grown.payload and grown.payload.take(nodes.leaves_of(at)).scaled(*scaling))
+            for at, (tree, grown, *scaling) in enumerate(
+                zip(stacked, trees, shrinkages, offsets, strict=True)
+            )
+        ]
+
+    def _split_fields(
+        self, nodes: _Numbering, factors: np.ndarray, shifts: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        splits, (left, right) = nodes.splits, nodes.children()
         features = splits["feature"].astype(np.intp)
-        decisions = self._decisions[features] | splits["default_left"].astype(np.int8) * DEFAULT_LEFT
-        thresholds = self._meanings[self._starts[features] + splits["threshold"]]
-        sets = self._category_sets(trees, nodes, np.flatnonzero(decisions & CATEGORICAL), thresholds)
-        split_feature, (left, right) = self._used[features], nodes.children()
-        outputs = splits["output"] * factors[nodes.split_trees] + shifts[nodes.split_trees]
-        values = values * factors[nodes.leaf_trees] + shifts[nodes.leaf_trees]
-        gains, weights, rows = (splits[name].copy() for name in ("gain", "weight", "rows"))
-        leaf_weights, leaf_rows = (nodes.leaves[name].copy() for name in ("weight", "rows"))
-
-        def payload(number: int, own_leaves: slice) -> LeafPayload | None:
-            grown = trees[number].payload
-            return grown and grown.take(nodes.leaf_order[own_leaves] - own_leaves.start).scaled(
-                shrinkages[number], offsets[number]
-            )
-
-        def tree(number: int, start: int, stop: int) -> Tree:
-            own, own_leaves = slice(start, stop), slice(start + number, stop + number + 1)
-            return Tree(
-                split_feature=split_feature[own],
-                split_gain=gains[own],
-                threshold=thresholds[own],
-                decision_type=decisions[own],
-                left_child=left[own],
-                right_child=right[own],
-                internal_value=outputs[own],
-                internal_weight=weights[own],
-                internal_count=rows[own],
-                leaf_value=values[own_leaves],
-                leaf_weight=leaf_weights[own_leaves],
-                leaf_count=leaf_rows[own_leaves],
-                cat_boundaries=sets[number][0],
-                cat_threshold=sets[number][1],
-                shrinkage=1.0 if offsets[number] else shrinkages[number],
-                payload=payload(number, own_leaves),
-            )
-
-        return [tree(number, *ends) for number, ends in enumerate(pairwise(nodes.first_splits.tolist()))]
+        return {
+            "split_feature": self._used[features],
+            "split_gain": splits["gain"].copy(),
+            "threshold": self._meanings[self._starts[features] + splits["threshold"]],
+            "decision_type": self._decisions[features]
+            | splits["default_left"].astype(np.int8) * DEFAULT_LEFT,
+            "left_child": left,
+            "right_child": right,
+            "internal_value": splits["output"] * factors[nodes.split_trees] + shifts[nodes.split_trees],
+            "internal_weight": splits["weight"].copy(),
+            "internal_count": splits["rows"].copy(),
+        }
 
     def _category_sets(
         self, trees: Sequence[GrownTree], nodes: _Numbering, categorical: np.ndarray, thresholds: np.ndarray
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each tree's `cat_boundaries` and `cat_threshold`. Its sets' numbers go into `thresholds`."""
-        if not len(categorical):
-            return [(np.zeros(1, np.int32), np.zeros(0, np.uint32))] * len(trees)
+    ) -> tuple[Line, Line]:
+        """The trees' `cat_boundaries` and `cat_threshold`. Their sets' numbers go into `thresholds`."""
         first_sets = categorical.searchsorted(nodes.first_splits)
+        boundary_counts = first_sets[1:] - first_sets[:-1] + 1
+        if not len(categorical):
+            no_words = Line(np.zeros(0, np.uint32), boundary_counts - 1)
+            return Line(np.zeros(len(trees), np.int32), boundary_counts), no_words
         thresholds[categorical] = np.arange(len(categorical)) - first_sets[nodes.split_trees[categorical]]
         splits, categories = self._left_categories(trees, nodes)
         set_numbers = np.empty(len(thresholds), np.intp)
@@ -143,14 +156,9 @@ class TreeExporter:
         words = np.zeros(edges[-1], np.uint32)
         np.add.at(words, edges[owners] + (categories >> 5), _BITS[categories & 31])  # No bit comes twice.
         # Each tree's boundaries count from its own first word, and end with the next tree's first.
-        own_trees = np.arange(len(trees)).repeat(first_sets[1:] - first_sets[:-1] + 1)
-        first_words = edges[first_sets]
+        own_trees, first_words = np.arange(len(trees)).repeat(boundary_counts), edges[first_sets]
         boundaries = (edges[np.arange(len(own_trees)) - own_trees] - first_words[own_trees]).astype(np.int32)
-        spans = zip(pairwise(first_sets.tolist()), pairwise(first_words.tolist()), strict=True)
-        return [
-            (boundaries[start + number : stop + number + 1], words[first_word:last_word])
-            for number, ((start, stop), (first_word, last_word)) in enumerate(spans)
-        ]
+        return Line(boundaries, boundary_counts), Line(words, first_words[1:] - first_words[:-1])
 
     def _left_categories(
         self, trees: Sequence[GrownTree], nodes: _Numbering

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from waveboost.backends import Backend
 from waveboost.backends.interface.gradients import GradientWriter
 from waveboost.backends.interface.growth import Backlog, Steps
-from waveboost.backends.interface.growth_records import Batch, GrowthSpec, GrowthStatus
+from waveboost.backends.interface.growth_records import Batch, GrowthSpec
 from waveboost.collectives.base import Collective
 from waveboost.errors import InputError
 from waveboost.growth.features import draw_features, lay_out
@@ -69,7 +70,10 @@ class Grower:
         """
         self.builder.begin(batch)
         self._collective.count_replay()
-        has_splits = found_splits(self._schedule.run(batch, self._layout, meanwhile), batch.round_number)
+        status = self._schedule.run(batch, self._layout, meanwhile)
+        if not status.finite:
+            raise gradient_error(batch.round_number)
+        has_splits = status.expansions > 0
         self._leaf_fitter.finish(self.builder, batch, fitted_scores, has_splits)
         self.builder.mark_delivery()
         return has_splits
@@ -86,13 +90,11 @@ class Grower:
     def queuer(self, *later: Steps) -> Callable[[Batch], None]:
         """A function that queues all of a batch's steps and then the `later` ones, without any wait."""
         assert isinstance(self._schedule, RecordedTreeSchedule)
-        builder, recordings = self.builder, self._schedule.record_whole(*later)
+        return partial(self._queue, self._schedule.record_whole(*later))
 
-        def queue(batch: Batch) -> None:
-            builder.begin(batch)
-            recordings[batch.is_counted]()
-
-        return queue
+    def _queue(self, recordings: list[Steps], batch: Batch) -> None:
+        self.builder.begin(batch)
+        recordings[batch.is_counted]()
 
     def follow(self, batch: Batch) -> None:
         """Begin the trees of a rank that another leads, before that one's `grow`."""
@@ -102,11 +104,8 @@ class Grower:
         self._schedule.follow(batch)
 
 
-def found_splits(status: GrowthStatus, round_number: int) -> bool:
-    """Whether any tree of a batch has a split. Refuses gradients that are not numbers."""
-    if not status.finite:
-        raise InputError(
-            f"A gradient or hessian of round {round_number} is NaN or infinite in float32. "
-            "Check what a custom objective returns, or rescale the labels and weights."
-        )
-    return status.expansions > 0
+def gradient_error(round_number: int) -> InputError:
+    return InputError(
+        f"A gradient or hessian of round {round_number} is NaN or infinite in float32. "
+        "Check what a custom objective returns, or rescale the labels and weights."
+    )

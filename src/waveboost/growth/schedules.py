@@ -7,7 +7,7 @@ is needed, and so in how long a device waits for the host.
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol, Self
 
 from waveboost.backends import Backend
@@ -97,14 +97,20 @@ class RecordedTreeSchedule(ReplaySchedule):
     def __init__(self, program: TreeProgram, spec: GrowthSpec, waves: list[Steps]) -> None:
         rest = *waves, program.sum_leaves, *program.last_steps
         self._program, self._builder, self._after_root = program, program.builder, rest
-        self._roots = program.record_roots()
-        self._rest = program.record(*rest)
         self._whole_trees = self.record_whole() if spec.rank else []
+        if spec.rank_count > 1:  # Nothing may be recorded while another rank's kernels wait for this one's.
+            _ = self._recordings
+
+    @cached_property
+    def _recordings(self) -> tuple[list[Steps], Steps]:
+        """The roots and the rest, which a fit that runs ahead from its first round never needs."""
+        return self._program.record_roots(), self._program.record(*self._after_root)
 
     def run(self, batch: Batch, layout: FeatureLayout, meanwhile: Steps) -> GrowthStatus:
-        self._roots[batch.is_counted]()
+        roots, rest = self._recordings
+        roots[batch.is_counted]()
         self._builder.mark_status()
-        self._rest()
+        rest()
         meanwhile()
         return self._builder.status()
 
@@ -130,6 +136,7 @@ class DeviceLoopSchedule(RecordedTreeSchedule):
         fewest, turn = 0, 1
         if program.builder.is_asynchronous:
             fewest, turn = spec.rule("max_splits").bit_length(), _LOOP_WAVES  # If a tree gets all its leaves.
+            program.record(partial(program.builder.repeat, in_turn()))  # A driver may refuse any loop.
         loop = partial(program.builder.repeat, in_turn(*program.silent_waves(turn)))
         super().__init__(program, spec, [*program.silent_waves(fewest), loop])
 

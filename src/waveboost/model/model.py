@@ -175,19 +175,19 @@ class Model:
     def joined(self, field: str) -> np.ndarray:
         """One array of every tree, end to end."""
         if isinstance(self.trees, StackedTrees):
-            return self.trees.lines[field].values
+            return self.trees.line(field).values
         return np.concatenate([getattr(tree, field) for tree in self.trees] or [np.empty(0, np.int32)])
 
     def lengths(self, field: str) -> np.ndarray:
         """Of that array in each tree."""
         if isinstance(self.trees, StackedTrees):
-            return self.trees.lines[field].counts.astype(np.int64)
+            return self.trees.line(field).counts.astype(np.int64)
         return np.array([len(getattr(tree, field)) for tree in self.trees], np.int64)
 
 
-def new_model(config: Config, schema: Schema, layout: BinLayout, trees: Iterable[Tree] = ()) -> Model:
+def new_model(config: Config, schema: Schema, layout: BinLayout, trees: Sequence[Tree] = ()) -> Model:
     return Model(
-        trees=tuple(trees),
+        trees=trees,
         trees_per_round=config.outputs,
         objective="" if config.objective == "custom" else objective_text(config),
         average_output=config.boosting == "rf",

@@ -1,8 +1,8 @@
-"""Many trees as one array for each field. A large file is read into this form, and predicts from it."""
+"""Many trees as one array for each field. Fits and large files give this form, and it predicts as it is."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,10 +35,14 @@ class StackedTrees(Sequence[Tree]):
     """Trees with constant leaves. Each `Tree` is made only when one is asked for."""
 
     def __init__(self, lines: Mapping[str, Line]) -> None:
-        self.lines = lines
+        """`lines` has each array of a `Tree`, and its shrinkage."""
+        self._lines = lines
+
+    def line(self, key: str) -> Line:
+        return self._lines[key]
 
     def __len__(self) -> int:
-        return len(self.lines["Tree"].values)
+        return len(self._lines["shrinkage"].values)
 
     def __getitem__(self, index: Any) -> Any:
         return self._trees[index]
@@ -52,7 +56,7 @@ class StackedTrees(Sequence[Tree]):
     def every(self, step: int) -> "StackedTrees":
         """`self[::step]`, without making any tree."""
         is_kept = np.arange(len(self)) % step == 0
-        lines = self.lines.items()
+        lines = ((key, self.line(key)) for key in (*_ARRAYS, "shrinkage"))
         return StackedTrees(
             {key: Line(values[is_kept.repeat(counts)], counts[is_kept]) for key, (values, counts) in lines}
         )
@@ -60,14 +64,37 @@ class StackedTrees(Sequence[Tree]):
     @cached_property
     def _trees(self) -> tuple[Tree, ...]:
         def parts(key: str) -> list[np.ndarray]:
-            values, counts = self.lines[key]
+            values, counts = self._lines[key]
             return [values[start:stop] for start, stop in pairwise([0, *counts.cumsum().tolist()])]
 
-        shrinkages = self.lines["shrinkage"].values.tolist()
+        shrinkages = self._lines["shrinkage"].values.tolist()
         return tuple(
             Tree(**dict(zip(_ARRAYS, arrays, strict=True)), shrinkage=shrinkage)
             for shrinkage, *arrays in zip(shrinkages, *map(parts, _ARRAYS), strict=True)
         )
+
+
+class _JoinedTrees(StackedTrees):
+    """A run's model is built again whenever it has grown, so its parts keep the trees that they have made."""
+
+    def __init__(self, parts: Sequence[StackedTrees]) -> None:
+        self._parts, self._length = parts, sum(map(len, parts))
+
+    def line(self, key: str) -> Line:
+        return Line(*map(np.concatenate, zip(*[part.line(key) for part in self._parts], strict=True)))
+
+    def __len__(self) -> int:
+        return self._length
+
+    @cached_property
+    def _trees(self) -> tuple[Tree, ...]:
+        return tuple(chain.from_iterable(self._parts))
+
+
+def joined_trees(parts: Sequence[Sequence[Tree]]) -> Sequence[Tree]:
+    """End to end, and stacked if all of them are."""
+    stacked = [part for part in parts if isinstance(part, StackedTrees)]
+    return _JoinedTrees(stacked) if 0 < len(stacked) == len(parts) else tuple(chain.from_iterable(parts))
 
 
 def checked_trees(lines: dict[str, Line], feature_count: int) -> StackedTrees:

@@ -1,7 +1,7 @@
 """Rounding the back ends' exact sums, once all ranks' are added up."""
 
 import math
-from itertools import compress
+from operator import lshift
 
 import numpy as np
 
@@ -33,19 +33,18 @@ def download_sums(totals: Array, backend: Backend) -> list[float]:
 
 def rounded(totals: np.ndarray) -> list[float]:
     """The nearest doubles to the host's exact sums."""
-    return rounded_words(totals.ravel().tolist())
+    sums = totals.reshape(-1, SUM_WIDTH)
+    places = np.flatnonzero(sums[:, :-2].any(axis=0))
+    shifts = (32 * places).tolist()
+    return [
+        _round(sum(map(lshift, digits, shifts)), *infinities)
+        for digits, infinities in zip(sums[:, places].tolist(), sums[:, -2:].tolist(), strict=True)
+    ]
 
 
-def rounded_words(words: list[int]) -> list[float]:
-    """`rounded`, for sums that lie end to end in a list."""
-    return [_round(words[start : start + SUM_WIDTH]) for start in range(0, len(words), SUM_WIDTH)]
-
-
-def _round(total: list[int]) -> float:
-    *digits, above, below = total
+def _round(whole: int, above: int, below: int) -> float:
     if above or below:
         return math.nan if above and below else math.inf if above else -math.inf
-    whole = sum([digits[place] << 32 * place for place in compress(range(len(digits)), digits)])
     try:
         return whole / _ONE
     except OverflowError:

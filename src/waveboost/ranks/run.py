@@ -165,6 +165,11 @@ class Run:
         count = dataset.row_count(self._config)
         return [range(count)] * ranks if is_replicated else split_rows(count, dataset.get_group(), ranks)
 
+    def expect_rounds(self, count: int, measured: set[int] | None) -> None:
+        """See `Trainer.expect_rounds`."""
+        with self._group.reducing():
+            self.trainer.expect_rounds(count, measured)
+
     def update(self, gradients: Array | None = None, hessians: Array | None = None) -> bool:
         """Boost one round, and return whether no tree could split. Then only an empty model gains trees.
 
@@ -232,7 +237,7 @@ class Run:
         """The rounds that added trees. Cheap, unlike `trees`."""
         return self.trainer.round_count()
 
-    def trees(self) -> list[Tree]:
+    def trees(self) -> Sequence[Tree]:
         """This run's trees, round by round."""
         with self._group.working():
             trees = self.trainer.trees()

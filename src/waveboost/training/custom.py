@@ -30,7 +30,9 @@ def wants_device(function: Function) -> bool:
 
 
 def as_functions(functions: Functions, name: str = "feval") -> list[Function]:
-    listed = list(functions) if isinstance(functions, Iterable) else [] if functions is None else [functions]
+    if functions is None or (type(functions) is list and not functions):  # Every round asks.
+        return []
+    listed = list(functions) if isinstance(functions, Iterable) else [functions]
     if not all(callable(function) for function in listed):
         raise InputError(f"{name} must be a function or a list of functions, not {functions!r}.")
     return listed

@@ -1,6 +1,6 @@
 """The loop over rounds that `train` and `cv` share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from waveboost.callback import Callback, CallbackEnv, EarlyStopException, early_stopping, log_evaluation
@@ -73,10 +73,18 @@ def may_keep_model(callback: Callback) -> bool:
     return type(callback).__module__ != "waveboost.callback"
 
 
-def expect_rounds(session: Session, count: int) -> None:
+def measured_sets(
+    numbers: Iterable[int], metrics: Sequence[object], callbacks: list[Callback]
+) -> set[int] | None:
+    """The numbers of the sets that a loop evaluates, if nothing else in it can need the device."""
+    may_need_device = (may_keep_model(each) or getattr(each, "before_iteration", False) for each in callbacks)
+    return None if metrics or any(may_need_device) else set(numbers)
+
+
+def expect_rounds(session: Session, count: int, measured: set[int] | None = None) -> None:
     """Before a loop with a known end: the device may run ahead up to it, and the review waits for it."""
     session.monitor.postpone()
-    session.run.trainer.expect_rounds(count)
+    session.run.expect_rounds(count, None if session.config.objective == "custom" else measured)
 
 
 def run_rounds(

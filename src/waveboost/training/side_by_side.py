@@ -83,12 +83,15 @@ class SideBySide(Generic[Member]):
         for booster in self._boosters:
             booster._abort(cause)
 
-    def add(self, booster: Member, fold: Fold) -> None:
-        """Take over a booster that has just been started on the fold's `fit_set`."""
+    def add(self, booster: Member, fold: Fold, measured: set[int] | None) -> None:
+        """Take over a booster that has just been started on the fold's `fit_set`.
+
+        With `measured`, as in `expect_rounds`, its first rounds run while the next fold is set up.
+        """
         self._boosters.append(booster)
         self._test_rows.append(fold.test_rows)
         booster.set_train_data_name("train").add_valid(fold.test_set, "valid")
-        expect_rounds(booster._session, self._config.num_iterations)
+        expect_rounds(booster._session, self._config.num_iterations, measured)
         if self._keep is Keep.NOTHING:
             booster._session.run.trainer.postpone_export()
 

@@ -16,6 +16,7 @@ from waveboost.backends.cuda.growth import CudaTreeBuilder
 from waveboost.backends.cuda.runtime import paging
 from waveboost.backends.cuda.runtime.allocation import GpuMemoryError
 from waveboost.backends.cuda.runtime.memory_pool import Pool
+from waveboost.backends.cuda.workspace import Workspace
 from waveboost.data import ordering, store
 
 PARAMS = {"device_type": "cuda", "gpu_device_id": 0, "num_leaves": 4, "max_bin": 15, "verbose": -1}
@@ -203,14 +204,21 @@ def test_a_finished_fit_leaves_the_bins_to_its_dataset(card, params):
     assert card.used() == 0 and booster.num_trees()
 
 
-def test_an_interrupted_fit_holds_no_memory_through_its_traceback(card, monkeypatch):
-    def interrupt(self):
-        del self
+@pytest.mark.parametrize(
+    ("owner", "method", "callbacks"),
+    [(CudaTreeBuilder, "status", [id]), (CudaTreeBuilder, "begin", []), (Workspace, "trees_in", [])],
+    ids=["round by round", "queueing ahead", "reading a block"],
+)
+def test_an_interrupted_fit_holds_no_memory_through_its_traceback(
+    card, monkeypatch, owner, method, callbacks
+):
+    def interrupt(*arguments):
+        del arguments
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(CudaTreeBuilder, "status", interrupt)
+    monkeypatch.setattr(owner, method, interrupt)
     with pytest.raises(KeyboardInterrupt) as caught:
-        lgb.train(PARAMS, dataset(), 2)
+        lgb.train(PARAMS, dataset(), 2, callbacks=callbacks)
     assert only_bins_are_left(card), caught.traceback
 
 

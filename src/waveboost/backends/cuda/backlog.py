@@ -1,14 +1,16 @@
 """Queueing many batches of trees on a GPU before the host reads any."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend
+from waveboost.backends.cuda.runtime.memory_pool import BlockEnd
 from waveboost.backends.cuda.scoring import table_record
 from waveboost.backends.cuda.workspace import Workspace
 from waveboost.backends.interface.growth import Backlog, Steps
-from waveboost.backends.interface.growth_records import FinishedBatch
+from waveboost.backends.interface.growth_records import FinishedBlock
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
@@ -38,17 +40,14 @@ class CudaBacklog(Backlog):
         arguments = record, sums, np.int32(sums.size), np.uint64(slots.ctypes.data)
         return lambda: backend.launch("rows/leaves", "send_sums", 1, 128, *arguments, early=True)
 
-    def mark(self, batches: int) -> Callable[[], list[FinishedBatch]]:
-        space, end = self._space, self._backend.block_end()
-        slots = [slot % space.host_slots for slot in range(space.slot - batches + 1, space.slot + 1)]
+    def mark(self, batches: int) -> Callable[[], FinishedBlock]:
+        space = self._space
+        slots = np.arange(space.slot - batches + 1, space.slot + 1) % space.host_slots
+        # No closure, which the traceback of a Ctrl-C would keep, with all the fit's memory.
+        return partial(self._receive, self._backend.block_end(), slots)
 
-        def receive() -> list[FinishedBatch]:
-            self._backend.waiter(end.event)
-            trees, sums = space.trees_in(slots[0], batches), [ring[slots].tolist() for ring in self._sums]
-            size = len(trees) // batches
-            return [
-                FinishedBatch(trees[at * size : (at + 1) * size], space.status_in(slot), own_sums)
-                for at, (slot, *own_sums) in enumerate(zip(slots, *sums, strict=True))
-            ]
-
-        return receive
+    def _receive(self, end: BlockEnd, slots: np.ndarray) -> FinishedBlock:
+        self._backend.waiter(end.event)
+        trees = self._space.trees_in(int(slots[0]), len(slots))
+        finite = list(map(all, self._space.status["finite"][slots].tolist()))
+        return FinishedBlock(trees, finite, [ring[slots] for ring in self._sums])

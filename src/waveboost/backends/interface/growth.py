@@ -13,7 +13,7 @@ from waveboost.backends.interface.gradients import GradientWriter
 from waveboost.backends.interface.growth_records import (
     Batch,
     FeatureLayout,
-    FinishedBatch,
+    FinishedBlock,
     GrownTree,
     GrowthSpec,
     GrowthStatus,
@@ -120,7 +120,7 @@ class Backlog(Protocol):
     def sum_sender(self, sums: Array) -> Steps:
         """Allocate for a step that sends an int64 array to the host, with the batch last delivered."""
 
-    def mark(self, batches: int) -> Callable[[], list[FinishedBatch]]:
+    def mark(self, batches: int) -> Callable[[], FinishedBlock]:
         """End a block of the last batches that were queued. The function waits for them."""
 
 

@@ -216,14 +216,14 @@ class GrownTree(NamedTuple):
 def trimmed_trees(padded: np.ndarray, spec: GrowthSpec) -> list[GrownTree]:
     """Copies of the trees in an array of `spec.grown_type`. Many take no more calls into NumPy than one."""
     counts = padded["split_count"].tolist()
-    splits = _leading(padded["splits"], counts)
+    splits = _leading(padded, "splits", counts)
     leaf_counts = [count + 1 for count in counts]
-    values, leaves = _leading(padded["values"], leaf_counts), _leading(padded["leaves"], leaf_counts)
+    values, leaves = _leading(padded, "values", leaf_counts), _leading(padded, "leaves", leaf_counts)
     edges = [0, *accumulate(counts)]
     sets = [NO_SETS] * len(counts)
     if spec.category_slots:
         # A builder leaves a numeric split with whatever set lay in its place.
-        table = _leading(padded["sets"], counts).reshape(-1, padded["sets"].shape[2])
+        table = _leading(padded, "sets", counts).reshape(-1, padded.dtype["sets"].shape[1])
         sets = _bin_sets(table * spec.is_categorical.take(splits["feature"])[:, None], edges)
     kind = PAYLOAD_KINDS[spec.payload.kind] if spec.payload else None
     return [
@@ -238,9 +238,14 @@ def trimmed_trees(padded: np.ndarray, spec: GrowthSpec) -> list[GrownTree]:
     ]
 
 
-def _leading(lines: np.ndarray, counts: list[int]) -> np.ndarray:
-    """The first items of each line, end to end."""
-    return joined([lines[at, :count] for at, count in enumerate(counts)], lines.dtype)
+def _leading(records: np.ndarray, field: str, counts: list[int]) -> np.ndarray:
+    """The first items of an array in each record, end to end."""
+    assert records.dtype.fields
+    kind, offset, *_ = records.dtype.fields[field]
+    content, item_bytes = records.view(np.uint8).data, kind.itemsize // kind.shape[0]
+    starts = range(offset, len(content), records.itemsize)
+    parts = [content[start : start + count * item_bytes] for start, count in zip(starts, counts, strict=True)]
+    return np.frombuffer(bytearray().join(parts), kind.base)
 
 
 def _bin_sets(table: np.ndarray, edges: list[int]) -> list[BinSets]:
@@ -254,14 +259,14 @@ def _bin_sets(table: np.ndarray, edges: list[int]) -> list[BinSets]:
     return [BinSets(places[start:stop], words[start:stop]) for start, stop in pairwise(cuts.tolist())]
 
 
-class FinishedBatch(NamedTuple):
-    """What the host reads of a batch in a `Backlog`."""
+class FinishedBlock(NamedTuple):
+    """What the host reads of a block of batches in a `Backlog`."""
 
     trees: list[GrownTree]
-    status: GrowthStatus
-    """After the root's plan."""
-    sums: list[list[int]]
-    """One for each `sum_sender`."""
+    finite: list[bool]
+    """By batch: whether every gradient is a number."""
+    sums: list[np.ndarray]
+    """For each `sum_sender`, int64 [batches][words]."""
 
 
 def joined(parts: Iterable[np.ndarray], dtype: DTypeLike) -> np.ndarray:
