@@ -2,8 +2,8 @@
 
 XGBoost runs first, in a process of its own, with the pages that it chooses and with small ones. Then
 waveboost runs without a limit, at the memory that each of those took, and at a half and a tenth of its own.
-The link's load is what the GPU receives during the rounds, with the packets' headers, over what it receives
-during a plain copy from pinned memory. NVML samples it, through `nvidia-ml-py`.
+The link's load is what the GPU receives or sends during the rounds, with the packets' headers, over what it
+does during a plain copy from or to pinned memory. NVML samples it, through `nvidia-ml-py`.
 """
 
 import gc
@@ -43,9 +43,9 @@ def load_in_pages(page_bytes, case):
     return xgboost.ExtMemQuantileDMatrix(batches, cache_host_ratio=1.0)
 
 
-def report(case, fit, seconds, memory, predict, load=None):
+def report(case, fit, seconds, memory, predict, loads=()):
     """Returns the peak memory in MiB."""
-    peak, link = max(memory) / 2**20, "" if load is None else f"{load:.0%}"
+    peak, link = max(memory) / 2**20, ", ".join(f"{load:.0%}" for load in loads)
     print(f"| {case.name} | {fit} | {1e3 * seconds:.1f} | {peak:.0f} | {link} | {case.loss(predict):.5f} |")
     sys.stdout.flush()
     return peak
@@ -63,8 +63,8 @@ def time_xgboost(name):
     return [timed(*item) for item in PAGE_SIZES.items()]
 
 
-def received_during(work):
-    """The mean rate at which the GPU receives over its host link. A sample takes 20 ms."""
+def rate_during(work, direction):
+    """The mean rate of the host link toward the GPU (`RX`) or from it (`TX`). A sample takes 20 ms."""
     import cupy
     import pynvml
 
@@ -73,7 +73,9 @@ def received_during(work):
 
     def sample():
         while True:
-            yield pynvml.nvmlDeviceGetPcieThroughput(gpu, pynvml.NVML_PCIE_UTIL_RX_BYTES)
+            yield pynvml.nvmlDeviceGetPcieThroughput(
+                gpu, getattr(pynvml, f"NVML_PCIE_UTIL_{direction}_BYTES")
+            )
             if done.is_set():
                 return
 
@@ -86,12 +88,13 @@ def received_during(work):
     return mean.result()
 
 
-def link_capacity():
+def link_capacity(direction):
     import cupy
 
     host, card = cupy.cuda.PinnedMemory(BATCH_BYTES), cupy.cuda.Memory(BATCH_BYTES)
-    copy = partial(cupy.cuda.runtime.memcpy, card.ptr, host.ptr, BATCH_BYTES, cupy.cuda.runtime.memcpyDefault)
-    return max(received_during(lambda: [copy() for _ in range(150)]) for _ in range(2))
+    ends = (card.ptr, host.ptr) if direction == "RX" else (host.ptr, card.ptr)
+    copy = partial(cupy.cuda.runtime.memcpy, *ends, BATCH_BYTES, cupy.cuda.runtime.memcpyDefault)
+    return max(rate_during(lambda: [copy() for _ in range(100)], direction) for _ in range(2))
 
 
 def time_waveboost(name, peer_peaks):
@@ -111,11 +114,13 @@ def time_waveboost(name, peer_peaks):
                 booster.update()
             seconds.append(watch.lap() / (case.rounds - 1))
 
-        load = received_during(boost) / capacity
-        return report(case, fit, seconds[0], memory, booster.free_dataset().predict, load)
+        loads = [rate_during(boost, direction) / capacity for direction, capacity in capacities.items()]
+        predict = partial(booster.free_dataset().predict, num_iteration=case.rounds)
+        return report(case, fit, seconds[0], memory, predict, loads)
 
     rounds.measure("waveboost", "tall:default:2", "cuda", 0.02)  # Loads the library and its kernels.
-    case, capacity = cases.build(name, on_gpu=True), link_capacity()
+    case = cases.build(name, on_gpu=True)
+    capacities = {direction: link_capacity(direction) for direction in ("RX", "TX")}
     whole = timed("no limit", -1)
     for limit in map(int, (*peer_peaks, whole / 2, whole / 10)):
         timed(f"a limit of {limit} MiB", limit)
@@ -128,7 +133,9 @@ def in_new_process(function, *arguments):
 
 if __name__ == "__main__":
     print(
-        "| Case | Fit | ms a round | Peak GPU memory, MiB | Link's load | Loss |\n|---|---|--:|--:|--:|--:|",
+        "| Case | Fit | ms a round | Peak GPU memory, MiB | Link's load, in and out | Loss |",
+        "|---|---|--:|--:|--:|--:|",
+        sep="\n",
         flush=True,
     )
     for case_name in sys.argv[1:] or DEFAULT_CASES:
