@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import waveboost as lgb
-from waveboost.backends.cuda import growth, peers
+from waveboost.backends.cuda import growth, peers, workspace
 from waveboost.backends.cuda.growth import CudaTreeBuilder
 from waveboost.backends.cuda.packed_rows import PackedRows
 from waveboost.backends.cuda.runtime import paging, peer_memory
@@ -45,13 +45,14 @@ def several_ranges(monkeypatch):
 
 @pytest.fixture
 def layouts(monkeypatch):
-    """By builder: each page's lanes and whether it is on the host, and the features without a page."""
+    """By builder: each page's lanes and whether it is on the host, and the lanes without a copy."""
     found, select = [], CudaTreeBuilder.select
 
     def note(builder, layout):
         packed, address = builder.workspace.packed, builder._backend.address
-        pages = [(page.lanes, paging.is_on_host(address(page.bins))) for page in packed.pages]
-        found.append((pages, len(packed.column_features)))
+        held = [page for page in packed.pages if page.bins is not None]
+        pages = [(page.lanes, paging.is_on_host(address(page.bins))) for page in held]
+        found.append((pages, packed.row_bytes - sum(page.lanes for page in held)))
         select(builder, layout)
 
     monkeypatch.setattr(CudaTreeBuilder, "select", note)
@@ -69,7 +70,7 @@ def fit(device_type, params, table=None):
     ("limit", "pages", "from_columns", "said"),
     [
         (16, [(160, False)], 0, []),
-        (4.8, [(32, False)], 118, [DROPPED]),
+        (4.8, [(32, False)], 128, [DROPPED]),
         (2.4, [(32, False), (128, True)], 0, [PAGED]),
         (0.5, [(128, True), (32, True)], 0, [PAGED]),
     ],
@@ -89,6 +90,22 @@ def test_a_paged_fit_has_the_same_bits(cuda, case, capsys):
     params, table = CASES[case]
     assert fit(cuda, {"gpu_memory_limit": 1, "verbose": 1} | params, table) == fit("cpu", params, table)
     assert PAGED in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("features", "params"),
+    [
+        (9, {}),
+        (40, {"gradient_bits": 32}),
+        (FEATURES, {"feature_fraction": 0.3, "subsample": 0.6, "subsample_freq": 1}),
+    ],
+)
+def test_tiles_are_filled_from_the_columns(cuda, layouts, monkeypatch, features, params):
+    monkeypatch.setattr(PackedRows, "_allocate", lambda packed, lanes: [])
+    monkeypatch.setattr(workspace, "STRIPE_BYTES", 2**15)
+    table = {"data": X[:3000, -features:], "label": SIGNAL[:3000]}
+    assert fit(cuda, params, table) == fit("cpu", params, table)
+    assert layouts[0] == ([], 16 if features == 9 else 64)
 
 
 def test_trees_that_grow_together_fetch_their_own_rows(cuda, monkeypatch):

@@ -131,12 +131,12 @@ class CudaTreeBuilder(TreeBuilder):
         files += ["histograms/general_histogram"] * (
             self._rows.sparse is not None or len(self._packed.column_features) > 0
         )
-        files += ["histograms/view_histogram"] * self._packed.is_shared
+        files += map(self._packed.histogram_file, self._packed.pages)
         files += [_HOST_HISTOGRAM] * any(map(self._packed.is_fetched_whole, self._packed.pages))
         files += ["splits/categorical_search"] * self._has_large_sets
         files += ["splits/forced"] * (len(self._spec.forced_splits) > 0)
         files += ["tree/monotone"] * self._spec.rule("loose_bounds")
-        return files + ["tree/repeat"] * self.can_repeat
+        return list(dict.fromkeys(files + ["tree/repeat"] * self.can_repeat))
 
     def _parts(self, blocks_a_part: int, per_multiprocessor: int) -> int:
         """Into how many parts to cut the rows, so that the last blocks leave little of the card idle."""
@@ -256,10 +256,12 @@ class CudaTreeBuilder(TreeBuilder):
                 "histograms/general_histogram", f"{nodes}_from_sparse_rows", (1, self._parts(1, 4)), _THREADS
             )
 
-    def _tiling(self, groups: int) -> _Tiling:
-        backend = self._backend
+    def _tiling(self, page: Page) -> _Tiling:
+        backend, groups = self._backend, page.groups
         both_planes = self._spec.rule("gradient_bits") == 32 and backend.shared_bytes >= 2 * TILE_BYTES
         tiles = 2 if both_planes else 1
+        if page.bins is None:
+            return _Tiling(self._parts(groups, 1), _THREADS, tiles)
         # Two blocks hide each other's waits, but each must add its tile to the same few histograms.
         many_rows = groups * self._rows.count > _PAIRED_ROWS * backend.multiprocessors
         paired = many_rows or groups * self._spec.batch >= _PAIRED_GROUPS
@@ -277,16 +279,16 @@ class CudaTreeBuilder(TreeBuilder):
             return 0
         if any(map(packed.is_fetched_whole, packed.pages)):
             return 0
-        parts = max(self._tiling(page.groups).parts for page in packed.pages)
+        parts = max(self._tiling(page).parts for page in packed.pages)
         return self._rows.count // (parts * _UNDIVIDED_SHARE)
 
     def _build_from_page(self, page: Page, nodes: str) -> None:
-        parts, threads, tiles = self._tiling(page.groups)
+        parts, threads, tiles = self._tiling(page)
         flush_rows = min(_FLUSH_ROWS, max(_SMALL_FLUSH_ROWS, self._rows.count // 64))
         sizes = np.int32(flush_rows * (2 if page.lanes < GROUP else 1)), np.int32(tiles)
         self._space.launch(
-            "histograms/view_histogram" if self._packed.is_shared else "histograms/histogram",
-            f"{nodes}_from_packed_rows",
+            self._packed.histogram_file(page),
+            f"{nodes}_in_tiles",
             (page.groups, parts),
             threads,
             *sizes,

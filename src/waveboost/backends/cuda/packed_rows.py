@@ -28,12 +28,9 @@ class Page(NamedTuple):
     """A range of the lanes of every packed row. Unless it has them all, they are whole groups."""
 
     first_lane: int
-    bins: Array
-    """uint8 [rows][lanes]."""
-
-    @property
-    def lanes(self) -> int:
-        return self.bins.shape[1]
+    lanes: int
+    bins: Array | None
+    """uint8 [rows][lanes], or None if there is no room for them, and the columns are read in their place."""
 
     @property
     def groups(self) -> int:
@@ -55,11 +52,13 @@ class PackedRows:
         self.is_shared = rows.view is not None and not self.repacks
         """If so, the rows are those of the view's whole table."""
         arrays = self._share(rows.view, wanted) if rows.view and self.is_shared else self._allocate(wanted)
-        first_lanes = accumulate((array.shape[1] for array in arrays), initial=0)
-        self.pages = list(map(Page, first_lanes, arrays))
-        self.row_bytes = sum(page.lanes for page in self.pages)
-        if self.row_bytes < wanted:
-            self._leave_out_the_rest()
+        *first_lanes, held = accumulate((array.shape[1] for array in arrays), initial=0)
+        self.pages = [
+            Page(first, array.shape[1], array) for first, array in zip(first_lanes, arrays, strict=True)
+        ]
+        self.row_bytes, self.reads_columns = wanted, held < wanted
+        if self.reads_columns:
+            self._leave_in_columns(held)
         self.column_features = np.flatnonzero(dense & ~self._packable).astype(np.int32)
 
     def _choose_lanes(self) -> int:
@@ -96,13 +95,21 @@ class PackedRows:
             view.row_major.update(zip(keys, arrays, strict=False))
         return arrays
 
-    def _leave_out_the_rest(self) -> None:
-        left_out = np.flatnonzero(self._packable)[self.row_bytes :]
-        self._packable[left_out], self.repacks = False, False
+    def _leave_in_columns(self, first_lane: int) -> None:
+        self.pages.append(Page(first_lane, self.row_bytes - first_lane, None))
+        features = min(
+            int(self._packable.sum()), self._spec.held_features if self.repacks else self.row_bytes
+        )
+        left_out = features - first_lane
         log_shortage(
             self._backend,
-            f"the bins of {len(left_out):,} features have no second copy, and their histograms take longer",
+            f"the bins of {left_out:,} features have no second copy, and their histograms take longer",
         )
+
+    def histogram_file(self, page: Page) -> str:
+        """That of the kernels which sum a page in tiles."""
+        kind = "column_" if page.bins is None else "view_" if self.is_shared else ""
+        return f"histograms/{kind}histogram"
 
     def is_fetched_whole(self, page: Page) -> bool:
         """Whether a block reads all of the page's groups at once, which pays only across the host link."""
@@ -132,7 +139,7 @@ class PackedRows:
 
     def pack(self, workspace: np.ndarray) -> None:
         """Every view packs the shared rows, with the same bytes, so that no stream waits for another."""
-        for page in self.pages:
+        for page in self.pages[: len(self.pages) - self.reads_columns]:
             packing = self.record_for(page, workspace)
             if self.is_shared:
                 packing["table"]["rows"], packing["table"]["stored_rows"] = self._count, 0

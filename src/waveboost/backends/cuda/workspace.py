@@ -92,7 +92,8 @@ class Workspace:
         self._allocate_trees(rows.count, of_nodes)
         self.packed = PackedRows(backend, spec, rows)
         backend.reserve(messages)
-        if (row_bytes := self.packed.row_bytes) <= GROUP:
+        if self.packed.reads_columns or 0 < self.packed.row_bytes <= GROUP:
+            row_bytes = self.packed.pages[-1].lanes
             self.record["stripe_bits"] = (rows.count * row_bytes // STRIPE_BYTES).bit_length()
 
     def _hold(self, name: str, array: Array) -> Array:

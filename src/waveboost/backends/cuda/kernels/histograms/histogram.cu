@@ -1,12 +1,12 @@
 // Histograms from packed rows that hold just the set's own rows, and the packing of those.
 #include "histograms/tiles.cuh"
 
-KERNEL __launch_bounds__(1024, 1) root_from_packed_rows(Workspace space, int overhead, int tiles) {
-  build_from_packed_rows<true, false>(of_this_tree(space), overhead, tiles);
+KERNEL __launch_bounds__(1024, 1) root_in_tiles(Workspace space, int overhead, int tiles) {
+  build_tiled<true, OWN_ROWS>(of_this_tree(space), overhead, tiles);
 }
 
-KERNEL __launch_bounds__(1024, 1) children_from_packed_rows(Workspace space, int overhead, int tiles) {
-  build_from_packed_rows<false, false>(of_this_tree(space), overhead, tiles);
+KERNEL __launch_bounds__(1024, 1) children_in_tiles(Workspace space, int overhead, int tiles) {
+  build_tiled<false, OWN_ROWS>(of_this_tree(space), overhead, tiles);
 }
 
 // Copies byte columns into packed rows. The grid is (rows, groups).

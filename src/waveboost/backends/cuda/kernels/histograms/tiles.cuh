@@ -5,6 +5,24 @@
 
 constexpr int TILE_WORDS = 256 * 64;  // [bin][gradients of 32 features, hessians of 32 features]
 
+enum BinSource {
+  OWN_ROWS,     // packed rows of just this set
+  SHARED_ROWS,  // those of a view's whole table
+  COLUMNS,      // none, so that each row is packed as it is read
+};
+
+// The bins of a stored row in 16 lanes from the `first`.
+INLINE uint4 gathered_bins(const Workspace& space, int first, u32 row) {
+  u32 words[4] = {};
+#pragma unroll
+  for (int k = 0; k < 16; k++) {
+    const int column = __ldg(space.lane_columns + first + k);
+    const u8* bin = space.table.byte_columns + (u64)(u32)column * (u32)space.table.stride + row;
+    words[k / 4] |= (column < 0 ? 0 : (u32)__ldg(bin)) << k % 4 * 8;
+  }
+  return make_uint4(words[0], words[1], words[2], words[3]);
+}
+
 // A lane adds 16 features of a row. It visits them in its own XOR order, so the 32 lanes of a warp always
 // hit 32 different banks, whatever the data.
 INLINE void add_row(u32* tile, uint4 bins, u32 plane) {
@@ -25,16 +43,21 @@ INLINE void add_row(u32* tile, uint4 bins, u32 plane) {
 //
 // While a row is added, the next one's bins and the entry after that are on their way. No load sits under a
 // branch, where it would wait for the others: past the end, the last entry is loaded again. The whole block
-// calls `free_tile` while the first bins are on their way. A VIEW looks up where a row is stored, which is
+// calls `free_tile` while the first bins are on their way. A view looks up where a row is stored, which is
 // one more load in the chain, so its entries are fetched one step earlier.
-template <bool ROOT, bool VIEW, int PLANES, typename FreeTile>
+template <bool ROOT, BinSource SOURCE, int PLANES, typename FreeTile>
 INLINE void add_rows(const Workspace& space, u32* tile, const Span& span, int pass, bool together,
                      FreeTile free_tile) {
   const u32 paired = space.row_bytes > 16, step = blockDim.x >> paired;
-  const u8* bytes = space.packed_rows + 32 * blockIdx.x + 16 * (threadIdx.x & paired);
+  constexpr bool VIEW = SOURCE == SHARED_ROWS;
+  const int first_lane = 32 * blockIdx.x + 16 * (threadIdx.x & paired);
+  const u8* bytes = space.packed_rows + (u32)first_lane;
   auto entry_of = [&](u32 index) { return entry_at<ROOT>(space, span, min(index, span.end - 1)); };
   auto row_of = [&](uint2 entry) { return VIEW ? __ldg(space.table.stored_rows + entry.x) : entry.x; };
-  auto bins_of = [&](u32 row) { return __ldg((const uint4*)(bytes + (u64)row * (u32)space.row_bytes)); };
+  auto bins_of = [&](u32 row) {
+    if constexpr (SOURCE == COLUMNS) return gathered_bins(space, first_lane, stored_row(space.table, row));
+    else return __ldg((const uint4*)(bytes + (u64)row * (u32)space.row_bytes));
+  };
   const LowPlanes low(space);
   const bool adds_low = PLANES == 2 && (pass || together);
   auto plane_at = [&](uint2 entry) {
@@ -136,7 +159,7 @@ INLINE void flush_tiles(const Workspace& space, u32* tile, int group, PendingSum
 }
 
 // Planes take turns in the tile, unless two are `together` in a tile each.
-template <bool ROOT, bool VIEW, int PLANES>
+template <bool ROOT, BinSource SOURCE, int PLANES>
 INLINE void build_in_tiles(const Workspace& space, u32* tile, Assignment assigned, int overhead,
                            bool together) {
   constexpr bool WIDE = PLANES > 1;
@@ -145,7 +168,7 @@ INLINE void build_in_tiles(const Workspace& space, u32* tile, Assignment assigne
   for_each_span<ROOT>(space, assigned, overhead, [&](const Span& span) {
 #pragma unroll 1
     for (int pass = 0; pass < passes; pass++) {
-      add_rows<ROOT, VIEW, PLANES>(space, tile, span, pass, together, [&] {
+      add_rows<ROOT, SOURCE, PLANES>(space, tile, span, pass, together, [&] {
         if (pending.shift >= 0) flush_tiles<true, WIDE>(space, tile, blockIdx.x, pending, together);
         __syncthreads();
       });
@@ -156,12 +179,12 @@ INLINE void build_in_tiles(const Workspace& space, u32* tile, Assignment assigne
   if (pending.shift >= 0) flush_tiles<false, WIDE>(space, tile, blockIdx.x, pending, together);
 }
 
-template <bool ROOT, bool VIEW>
-INLINE void build_from_packed_rows(const Workspace& space, int overhead, int tiles) {
+template <bool ROOT, BinSource SOURCE>
+INLINE void build_tiled(const Workspace& space, int overhead, int tiles) {
   extern __shared__ __align__(16) u32 tile[];
   const Assignment assigned = assign_rows<ROOT>(space, overhead, tile, tiles * TILE_WORDS);
   const int planes = plane_count(space.state->scale);
-  if (planes == 1) build_in_tiles<ROOT, VIEW, 1>(space, tile, assigned, overhead, false);
-  else if (planes == 2) build_in_tiles<ROOT, VIEW, 2>(space, tile, assigned, overhead, tiles == 2);
-  else build_in_tiles<ROOT, VIEW, 4>(space, tile, assigned, overhead, false);
+  if (planes == 1) build_in_tiles<ROOT, SOURCE, 1>(space, tile, assigned, overhead, false);
+  else if (planes == 2) build_in_tiles<ROOT, SOURCE, 2>(space, tile, assigned, overhead, tiles == 2);
+  else build_in_tiles<ROOT, SOURCE, 4>(space, tile, assigned, overhead, false);
 }
