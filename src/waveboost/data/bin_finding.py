@@ -19,7 +19,7 @@ from waveboost.structs.rows import BinLayout, FeatureBins, Missing
 from waveboost.structs.schema import MAX_LEVELS, Schema
 from waveboost.tables.schema_inference import feature_positions, infer_schema
 from waveboost.tables.sources import Matrix, Selection, Source, pick
-from waveboost.tables.table import Table
+from waveboost.tables.table import StagedTable, Table
 from waveboost.tables.times import unreadable_date_among
 from waveboost.utils import log
 from waveboost.utils.randomness import Purpose, hashes, stream_key
@@ -67,7 +67,8 @@ def find_binning(
     config: Config,
     backend: Backend,
     collective: Collective,
-) -> Binning:
+) -> tuple[Binning, StagedTable | None]:
+    """Also the table itself, if the sample was all of it and is still in the back end's memory."""
     row_counts = collective.gather(len(rows))
     total = sum(row_counts)
     if total == 0:
@@ -75,8 +76,10 @@ def find_binning(
     schema, sample = _sample(
         source, pick(rows, sample_rows(config, row_counts, collective.rank)), names, categorical, collective
     )
+    is_whole = collective.size == 1 and sample.source is source and sample.row_count == total
+    staged = StagedTable.of(sample, backend) if is_whole else None
     features, balances = _place_bins(
-        sample, min(config.bin_construct_sample_cnt, total), config, backend, collective
+        staged or sample, min(config.bin_construct_sample_cnt, total), config, backend, collective
     )
     for feature in np.flatnonzero(balances < least_balance(config, total)).tolist():
         features[feature] = _UNUSED_NUMBER if features[feature].categories is None else _UNUSED_CATEGORY
@@ -84,7 +87,8 @@ def find_binning(
     declared = None if categorical is None else feature_positions(categorical, schema.names, schema.columns)
     if collective.rank == 0:
         _warn_of_unlikely_categories(schema, declared or ())
-    return Binning(schema, BinLayout(tuple(features)), parameters, declared, tuple(row_counts), balances)
+    binning = Binning(schema, BinLayout(tuple(features)), parameters, declared, tuple(row_counts), balances)
+    return binning, staged
 
 
 def _warn_of_unlikely_categories(schema: Schema, declared: tuple[int, ...]) -> None:
@@ -245,7 +249,9 @@ def _segments(
         yield _sparse_segments(sample, backend, collective)
         return
     operations = backend.edges
-    if collective.size == 1:
+    if isinstance(sample, StagedTable):
+        cells = sample.chunk.values.size
+    elif collective.size == 1:
         # Sorting takes as much memory again.
         cells = min(operations.sample_bytes, backend.free_bytes() // 4) // sample.precision().itemsize
     else:

@@ -19,6 +19,7 @@ from waveboost.structs.rows import MAX_RANK_ROWS, Shard
 from waveboost.structs.schema import Schema
 from waveboost.tables.schema_inference import feature_positions, infer_schema
 from waveboost.tables.sources import pick
+from waveboost.tables.table import StagedTable
 from waveboost.utils import log
 
 _DEVICE_PARAMETERS = ("device_type", "gpu_device_id", "gpu_device_id_list", "gpu_memory_limit", "num_threads")
@@ -98,11 +99,11 @@ class Binner:
         rows = range(contents.count) if rows is None else rows
         _check_row_count(len(rows))
         info = contents.shard_info(config, collective)
-        binning = self._find_binning(config, backend, collective)
+        binning, staged = self._find_binning(config, backend, collective)
         sizes = binning.layout, len(rows), info.is_sparse
         needs = estimate_memory(backend, config, *sizes) if estimate_memory else {}
         with_values = config.linear_tree or (self._asks_for_values and contents.has_raw)
-        bins = contents.bins(binning, rows, info.is_sparse, backend, needs, with_values)
+        bins = contents.bins(binning, rows, info.is_sparse, backend, needs, with_values, staged)
         bins = bins if config.linear_tree or bins.raw is None else replace(bins, raw=None)
         targets = (
             with_binary_labels(info.targets, collective) if config.objective == "binary" else info.targets
@@ -122,8 +123,11 @@ class Binner:
         config = self._own_config()
         with self._open_backend(config) as backend:
             try:
-                binning = present or self._find_binning(config, backend, Collective())
-                contents.bins(binning, range(contents.count), contents.is_sparse, backend, {}, with_values)
+                binning, staged = (
+                    (present, None) if present else self._find_binning(config, backend, Collective())
+                )
+                rows = range(contents.count)
+                contents.bins(binning, rows, contents.is_sparse, backend, {}, with_values, staged)
             finally:
                 backend.release()
 
@@ -160,15 +164,17 @@ class Binner:
             log.warn_user("The Dataset's categorical_feature overrides the one in params.")
         return (in_params or None) if own is None else own
 
-    def _find_binning(self, config: Config, backend: Backend, collective: Collective) -> Binning:
+    def _find_binning(
+        self, config: Config, backend: Backend, collective: Collective
+    ) -> tuple[Binning, StagedTable | None]:
         root = self.root
         contents = root.opened(config)
-        binning = contents.find_binning(
+        binning, staged = contents.find_binning(
             root.names, root._declared_categorical(config), config, backend, collective
         )
         for name in self._overridden_settings(config, binning.schema) if root is not self else ():
             log.warning(f"A Dataset follows its reference, so its own {name} has no effect.")
-        return binning
+        return binning, staged if contents is self.contents else None
 
     def _overridden_settings(self, config: Config, schema: Schema) -> Iterator[str]:
         own, given = self._own_config(), canonicalize(self.params)

@@ -24,7 +24,7 @@ from waveboost.tables.inputs import empty_source, open_source
 from waveboost.tables.parts import retained
 from waveboost.tables.schema_inference import checked_names, feature_positions
 from waveboost.tables.sources import Selection, Source, Sparse, pick
-from waveboost.tables.table import Table
+from waveboost.tables.table import StagedTable, Table
 from waveboost.utils import log
 from waveboost.utils.locks import RankLock
 
@@ -184,21 +184,24 @@ class Contents:
         config: Config,
         backend: Backend,
         collective: Collective,
-    ) -> Binning:
-        """The present binning where it suits the fit on every rank, and otherwise a new one."""
+    ) -> tuple[Binning, StagedTable | None]:
+        """The present binning where it suits the fit on every rank, and otherwise `find_binning`'s."""
         with self.lock:
+            staged = None
             states = collective.gather(self._state(categorical, config, collective))
             agreed = len({state.digest for state in states}) == 1
             if not all(state.has_raw for state in states):
                 _check_bins_can_stay(states)
             elif not (agreed and all(state.is_exact for state in states)):
                 source, rows = self.raw_rows("Binning")
-                self.binning = find_binning(source, rows, names, categorical, config, backend, collective)
+                self.binning, staged = find_binning(
+                    source, rows, names, categorical, config, backend, collective
+                )
                 backend.release()
             assert self.binning is not None
             if names is not None:
                 self.rename(names)
-            return self.binning
+            return self.binning, staged
 
     def _state(self, categorical: Iterable[Any] | None, config: Config, collective: Collective) -> _State:
         row_counts, binning = tuple(collective.gather(self.count)), self.binning
@@ -227,6 +230,7 @@ class Contents:
         backend: Backend,
         needs: Mapping[str, int],
         with_values: bool,
+        staged: StagedTable | None = None,
     ) -> BinnedRows:
         with self.lock:
             if self.store is None or not self.store.binning.has_bins_of(binning):
@@ -244,6 +248,8 @@ class Contents:
             store, table = self.store, None
             if not rows:
                 table = Table.matched(empty_source(binning.schema.feature_count, is_sparse), binning.schema)
+            elif staged and len(rows) == self.count and not with_values:
+                table = staged
             elif not store.is_complete:
                 table = self.table(binning.schema, "Binning").slice(rows.start, rows.stop)
         return store.get(rows, backend, table, needs)

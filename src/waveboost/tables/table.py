@@ -74,7 +74,7 @@ class Table:
         """The rows with these ascending numbers."""
         return replace(self, rows=pick(self.rows, rows))
 
-    def select(self, features: range) -> Self:
+    def select(self, features: range) -> "Table":
         """A dense table whose chunks hold only these features."""
         encoders = {
             feature - features.start: encoder
@@ -200,6 +200,39 @@ class Table:
             arrays = self.slice(start, stop).entries()
             yield SparseChunk(start, stop - start, *(place(array) for array in arrays))
             start = stop
+
+
+@dataclass(frozen=True)
+class StagedTable(Table):
+    """A small dense table that stays in one back end's memory to be read twice. Its rows cannot be cut."""
+
+    chunk: DenseChunk
+
+    @classmethod
+    def of(cls, table: Table, backend: Backend) -> Self | None:
+        """None unless it is a single chunk that takes little of the free memory."""
+        if table.is_sparse or not 0 < table.row_count <= _COLUMN_CHUNK_ROWS:
+            return None
+        size = table.row_count * len(table.columns) * table.precision().itemsize
+        if size > backend.staging.block_bytes or size > backend.free_bytes() // 16:
+            return None
+        [chunk] = table.chunks(backend, any_order=True)
+        assert isinstance(chunk, DenseChunk)
+        return cls(**vars(table), chunk=chunk)
+
+    def chunks(
+        self, backend: Backend, max_rows: int | None = None, any_order: bool = False
+    ) -> Iterator[DenseChunk | SparseChunk]:
+        assert any_order and max_rows is None and self.row_count == self.chunk.count
+        yield self.chunk
+
+    def select(self, features: range) -> Table:
+        if len(features) == len(self.columns):
+            return self
+        part = Table(self.source, self.schema, self.rows, self.columns, self.encoders).select(features)
+        assert self.chunk.by_column
+        values = self.chunk.values[features.start : features.stop]
+        return StagedTable(**vars(part), chunk=replace(self.chunk, values=values))
 
 
 def as_table(

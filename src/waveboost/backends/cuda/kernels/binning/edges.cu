@@ -36,10 +36,12 @@ struct Side {
   double* cuts;
   i64 count;
 
-  // The end of the run of equal values that holds a position. Most runs are one value long.
+  // The end of the run of equal values that holds a position. Most runs are short, so steps start small.
   INLINE i64 run_end(i64 at) const {
-    if (at + 1 == end || values[at + 1] != values[at]) return at + 1;
-    return first_above(values, at + 1, end, values[at]);
+    const Value value = values[at];
+    i64 step = 1;
+    for (; at + step < end && values[at + step] == value; step *= 4) at += step;
+    return first_above(values, at + 1, min(at + step, end), value);
   }
 
   // The start of the next run of at least this length, or the end.
