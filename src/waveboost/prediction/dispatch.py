@@ -65,6 +65,7 @@ def predict(
     key = "gpu", gpu, os.getpid()
     gpu_state = model.cache.get(key) or model.cache.setdefault(key, _GpuState(gpu))
     gpu_state.backend.threads = threads
+    gpu_state.backend.expect_table(table.row_count)
     # Scores are small and quick, so the next call reuses their memory instead of allocating.
     with gpu_state.entered(keep_memory=table.on_gpu and output in ("value", "raw")):
         results = run(gpu_state.device_model)

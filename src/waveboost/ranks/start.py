@@ -53,7 +53,8 @@ def _open(config: Config, train_set: TrainingData) -> tuple[Run, list[str]]:
         places, by_columns = _divide(config, train_set, home, _taken_gpus())
         group: RankGroup
         if len(places) == 1:
-            group = SingleRank(Rank(places[0].open(), Collective()))
+            group = SingleRank(Rank(backend := places[0].open(), Collective()))
+            backend.expect_table(train_set.row_count(config))
         else:
             group = ThreadGroup(places, 60 * config.time_out)
         run = Run(group, places[0], by_columns)

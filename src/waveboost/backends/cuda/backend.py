@@ -21,6 +21,7 @@ from waveboost.backends.cuda.runtime.context import PrimaryContext, bound_to_gpu
 from waveboost.backends.cuda.runtime.handles import Event, KernelArgument
 from waveboost.backends.cuda.runtime.memory_pool import BlockEnd, Owned, PinnedBytes
 from waveboost.backends.cuda.runtime.paging import GpuMemory
+from waveboost.backends.cuda.runtime.turns import MOST_ROWS, TURNS
 from waveboost.backends.interface.backend import Backend
 from waveboost.backends.interface.binning import BinningOperations
 from waveboost.backends.interface.curves import CurveOperations
@@ -72,7 +73,7 @@ class _Entries(threading.local):
     """What each of a thread's open `with backend` blocks must undo."""
 
     def __init__(self) -> None:
-        self.stack: list[tuple[int, Any, Any]] = []
+        self.stack: list[tuple[int, Any, Any, bool]] = []
 
 
 class CudaBackend(Backend):
@@ -86,6 +87,7 @@ class CudaBackend(Backend):
     """The most host threads that may copy to it, as the parameter `num_threads`."""
     allocator: Allocator = DriverAllocator()
     _context: PrimaryContext
+    _takes_turns = False
 
     def __init__(self, device: int) -> None:
         import cupy
@@ -102,7 +104,7 @@ class CudaBackend(Backend):
         self.can_repeat = graph_loop.is_available()
         self.memory = GpuMemory(self.allocator, device, self._context)
         self.memory_name = f"memory on GPU {device}"
-        self.waiter: Callable[[Event], None] = lambda event: event.synchronize()
+        self.waiter: Callable[[Event], None] = TURNS.wait_for
         """Waits for an event. A collective puts in one that also watches the other ranks."""
         self._entries = _Entries()
 
@@ -119,21 +121,25 @@ class CudaBackend(Backend):
     def __enter__(self) -> Self:
         # By hand, since one thread may enter every GPU's back end in every round.
         stream, allocator = self.stream, self.xp.cuda.using_allocator(self._pointer)
+        began_turn = self._takes_turns and TURNS.take()
         earlier = self._context.make_current()
         try:
             stream.__enter__()
         except BaseException:
+            TURNS.give_up()
             self._context.restore(earlier)
             raise
         allocator.__enter__()
-        self._entries.stack.append((earlier, stream, allocator))
+        self._entries.stack.append((earlier, stream, allocator, began_turn))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        earlier, stream, allocator = self._entries.stack.pop()
+        earlier, stream, allocator, began_turn = self._entries.stack.pop()
         allocator.__exit__(None, None, None)
         stream.__exit__(None, None, None)  # CuPy puts back the stream of whichever GPU is current.
         self._context.restore(earlier)
+        if began_turn:
+            TURNS.give_up()
         if exception[1] is not None:
             self._leave_with(exception[1])
 
@@ -308,6 +314,9 @@ class CudaBackend(Backend):
         self.can_page, self.memory_limit = True, mebibytes if mebibytes > 0 else None
         limit = None if self.memory_limit is None else int(min(mebibytes, 2**40) * 2**20)
         self.memory = GpuMemory(self.allocator, self.gpu, self._context, pages=True, limit=limit)
+
+    def expect_table(self, rows: int) -> None:
+        self._takes_turns = rows <= MOST_ROWS
 
     def reserve(self, size: int) -> None:
         self.memory.reserve(size)

@@ -79,6 +79,10 @@ class Backend(ABC):
         """Have a GPU keep in host memory what it has no room for. `mebibytes` is as `gpu_memory_limit`."""
         return None
 
+    def expect_table(self, rows: int) -> None:
+        """Say how large the job of a back end is that works alone, before it is entered."""
+        return None
+
     def reserve(self, size: int) -> None:
         """Keep this much of the device for growing trees, and rather page the arrays that come before."""
         return None

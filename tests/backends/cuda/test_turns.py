@@ -1,0 +1,63 @@
+"""Threads take turns at small fits, but none waits for long."""
+
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+from support import fake_cupy
+
+from waveboost.backends.cuda import backend as cuda_backend
+from waveboost.backends.cuda.runtime import turns
+
+
+@pytest.fixture
+def other():
+    with ThreadPoolExecutor(1) as thread:
+        yield thread.submit
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 60)
+    return turns.Turns()
+
+
+def test_a_thread_waits_until_the_turn_is_given_up(patient, other):
+    assert patient.take() and not patient.take()
+    waiting = other(patient.take)
+    with pytest.raises(TimeoutError):
+        waiting.result(0.05)
+    assert patient.give_up() and waiting.result(10) and not patient.give_up()
+
+
+def test_nobody_waits_for_a_turn_that_is_never_given_up(other):
+    stuck = turns.Turns()
+    assert stuck.take() and not other(stuck.take).result(10)
+
+
+def test_others_have_their_turns_while_a_gpu_is_waited_for(patient, other):
+    seen = []
+
+    def synchronize():
+        seen.append(other(lambda: patient.take() and patient.give_up()).result(10))
+
+    patient.take()
+    patient.wait_for(SimpleNamespace(done=True, synchronize=synchronize))
+    assert not seen
+    patient.wait_for(SimpleNamespace(done=False, synchronize=synchronize))
+    assert seen == [True] and patient.give_up()
+
+
+@pytest.mark.parametrize("rows", [None, turns.MOST_ROWS, turns.MOST_ROWS + 1])
+def test_a_back_end_has_the_turn_while_it_is_entered_for_a_small_table(patient, monkeypatch, rows):
+    monkeypatch.setattr(cuda_backend, "TURNS", patient)
+    with fake_cupy.installed(monkeypatch):
+        backend = cuda_backend.CudaBackend(0)
+        if rows:
+            backend.expect_table(rows)
+        with pytest.raises(ZeroDivisionError), backend:
+            with backend:
+                pass
+            is_held = patient._lock.locked()
+            raise ZeroDivisionError
+    assert is_held == (rows == turns.MOST_ROWS) and not patient._lock.locked()
