@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -37,3 +39,27 @@ def test_a_saved_call_keeps_every_kind_of_argument():
         assert out.tolist() == [cell / 2, 15, 3]
     with pytest.raises(TypeError, match="not float32"):
         SpinningPool(1).run(note, 1, None, (table, np.float32(1)), np.uint64(1), out)
+
+
+@helper
+def as_digits(values):
+    number = 0
+    for value in values:
+        number = 100 * number + value
+    return number
+
+
+@kernel
+def cut(table, row, start, stop):
+    total, own = 0, table[row]
+    for at in range(start, stop):
+        total += at
+    for at in range(stop, start, -2):
+        total += 100 * at
+    return as_digits(own[start:stop]), as_digits(own[start:]), as_digits(own[:stop]), as_digits(own), total
+
+
+def test_a_kernel_slices_and_counts_as_python_does():
+    table = np.arange(1, 13).reshape(3, 4)
+    for case in product((-3, 2), range(-6, 7), range(-6, 7)):
+        assert cut(table, *case) == cut.py_func(table, *case)

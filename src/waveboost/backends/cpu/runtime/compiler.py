@@ -90,7 +90,7 @@ def compile_callback(
 
 
 def helper(function: Function) -> Function:
-    """A function that kernels call, and that is inlined into them. It allocates nothing."""
+    """A function that kernels call, and that is inlined into them. It neither allocates nor raises."""
     register_helper(function)
     return function
 

@@ -21,6 +21,7 @@ from numba.core.typed_passes import NativeLowering
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 
 from waveboost.backends.compile_notice import announce_compiling
+from waveboost.backends.cpu.runtime import short_forms
 from waveboost.backends.cpu.runtime.intrinsics import integer, largest, smallest
 from waveboost.backends.cpu.runtime.lowering import ShortLowering
 
@@ -39,8 +40,10 @@ class ShortPipeline(compiler.Compiler):
     def define_pipelines(self) -> list[PassManager]:
         (full,) = super().define_pipelines()
         short = PassManager(full.pipeline_name)
+        # Legalization marks where each variable dies, which only the counting of references needs.
+        unused = _UNUSED_PASSES if self.state.flags.nrt else {*_UNUSED_PASSES, "ir_legalization"}
         for step, description in full.passes:
-            if step.name() not in _UNUSED_PASSES:
+            if step.name() not in unused:
                 short.add_pass(ShortLowering if step is NativeLowering else step, description)
         short.finalize()
         return [short]
@@ -148,7 +151,7 @@ def register_helper(function: Callable[..., object]) -> None:
     def call(context: Any, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> Any:
         result = compiled(signature.args)
         context.add_linking_libs(result.library.with_callees())
-        return context.call_internal(builder, result.fndesc, signature, values)
+        return short_forms.call(context, builder, result.fndesc, values)
 
     infer_global(function, types.Function(Typing))
     lower_builtin(function, types.VarArg(types.Any))(call)
