@@ -23,6 +23,7 @@ def cgroups(tmp_path, monkeypatch):
 
     def forget():
         limits._cgroups.cache_clear()
+        limits._memory_limits.cache_clear()
         limits.cpu_quota.cache_clear()
 
     monkeypatch.setattr(limits, "_PROCESS", tmp_path)

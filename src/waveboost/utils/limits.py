@@ -61,14 +61,20 @@ def free_memory() -> int:
     return max(0, int(min([machine.available, *_left_in_cgroups(machine.total), *_left_under_ulimits()])))
 
 
+@cache
+def _memory_limits() -> list[tuple[Path, str, str, str]]:
+    """Each folder that has a file for a limit, with the `_MEMORY_FILES` of its version."""
+    choices = [(folder, *files) for folder in _cgroups("memory") for files in _MEMORY_FILES]
+    return [choice for choice in choices if _lines(choice[0] / choice[1])]
+
+
 def _left_in_cgroups(machine_bytes: int) -> list[int]:
     left = []
-    for folder in _cgroups("memory"):
-        for limit_file, use_file, prefix in _MEMORY_FILES:
-            if (limit := min(_numbers(folder / limit_file), default=machine_bytes)) < machine_bytes:
-                counts = dict(line.split() for line in _lines(folder / "memory.stat"))
-                reclaimable = sum(int(counts.get(prefix + name, 0)) for name in _RECLAIMABLE)
-                left.append(limit - sum(_numbers(folder / use_file)) + reclaimable)
+    for folder, limit_file, use_file, prefix in _memory_limits():
+        if (limit := min(_numbers(folder / limit_file), default=machine_bytes)) < machine_bytes:
+            counts = dict(line.split() for line in _lines(folder / "memory.stat"))
+            reclaimable = sum(int(counts.get(prefix + name, 0)) for name in _RECLAIMABLE)
+            left.append(limit - sum(_numbers(folder / use_file)) + reclaimable)
     return left
 
 

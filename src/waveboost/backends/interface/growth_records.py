@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -216,15 +216,13 @@ class GrownTree(NamedTuple):
 def trimmed_trees(padded: np.ndarray, spec: GrowthSpec) -> list[GrownTree]:
     """Copies of the trees in an array of `spec.grown_type`. Many take no more calls into NumPy than one."""
     counts = padded["split_count"].tolist()
-    splits = _leading(padded, "splits", counts)
-    leaf_counts = [count + 1 for count in counts]
-    values, leaves = _leading(padded, "values", leaf_counts), _leading(padded, "leaves", leaf_counts)
-    edges = [0, *accumulate(counts)]
+    leaf_counts, edges = [count + 1 for count in counts], [0, *accumulate(counts)]
+    leading = partial(_leading, np.frombuffer(padded, np.uint8).data, padded.dtype)
+    splits, values, leaves = map(leading, ("splits", "values", "leaves"), (counts, leaf_counts, leaf_counts))
     sets = [NO_SETS] * len(counts)
-    if spec.category_slots:
+    if spec.category_slots and np.count_nonzero(has_set := spec.is_categorical.take(splits["feature"])):
         # A builder leaves a numeric split with whatever set lay in its place.
-        table = _leading(padded, "sets", counts).reshape(-1, padded.dtype["sets"].shape[1])
-        sets = _bin_sets(table * spec.is_categorical.take(splits["feature"])[:, None], edges)
+        sets = _bin_sets(leading("sets", counts).reshape(len(splits), -1) * has_set[:, None], edges)
     kind = PAYLOAD_KINDS[spec.payload.kind] if spec.payload else None
     return [
         GrownTree(
@@ -238,14 +236,15 @@ def trimmed_trees(padded: np.ndarray, spec: GrowthSpec) -> list[GrownTree]:
     ]
 
 
-def _leading(records: np.ndarray, field: str, counts: list[int]) -> np.ndarray:
+def _leading(content: memoryview, record: np.dtype[np.void], field: str, counts: list[int]) -> np.ndarray:
     """The first items of an array in each record, end to end."""
-    assert records.dtype.fields
-    kind, offset, *_ = records.dtype.fields[field]
-    content, item_bytes = records.view(np.uint8).data, kind.itemsize // kind.shape[0]
-    starts = range(offset, len(content), records.itemsize)
-    parts = [content[start : start + count * item_bytes] for start, count in zip(starts, counts, strict=True)]
-    return np.frombuffer(bytearray().join(parts), kind.base)
+    assert record.fields
+    kind, start = record.fields[field][:2]
+    items, item_bytes = bytearray(), kind.itemsize // kind.shape[0]
+    for count in counts:
+        items += content[start : start + count * item_bytes]
+        start += record.itemsize
+    return np.frombuffer(items, kind.base)
 
 
 def _bin_sets(table: np.ndarray, edges: list[int]) -> list[BinSets]:
