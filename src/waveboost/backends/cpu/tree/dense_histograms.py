@@ -31,7 +31,7 @@ _TASKS = 8
 """For each thread, so that all finish together."""
 _LEAST_PIECE_ROWS = 8192
 _AHEAD = np.uint64(16)
-_TWO = np.uint64(2)
+_ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
 class DenseHistograms:
@@ -150,7 +150,7 @@ def _drain(sums: np.ndarray, cells: np.ndarray, wide: bool, fresh: bool) -> None
         return
     for cell in range(np.uint64(len(cells) // 2)):
         (gradient, hessian), sums[cell] = expanded(sums[cell]), 0
-        first, second = _TWO * cell, _TWO * cell + np.uint64(1)
+        first, second = _TWO * cell, _TWO * cell + _ONE
         cells[first] = gradient + (0 if fresh else cells[first])
         cells[second] = hessian + (0 if fresh else cells[second])
 
@@ -160,14 +160,19 @@ def _drain_highest_digit(
     sums: np.ndarray, cells: np.ndarray, rest: np.int64, wide: bool, fresh: bool
 ) -> None:
     """Add up the `rest` codes of each bin for one feature's cells, and leave the sums of the lower digits."""
-    size = rest << wide
     for digit in range(len(cells) // 2):
-        own, even, odd = sums[digit * size :], 0, 0
-        for at in range(np.uint64(size)):
-            value, own[at] = own[at], 0
-            sums[at] += value
-            even, odd = odd, even + value  # In a wide tile, the gradients and the hessians.
-        gradient, hessian = (even, odd) if wide else expanded(even + odd)
+        own, gradient, hessian = sums[digit * rest << wide :], 0, 0
+        for code in range(np.uint64(rest)):
+            if wide:
+                first, second = own[_TWO * code], own[_TWO * code + _ONE]
+                own[_TWO * code] = own[_TWO * code + _ONE] = 0
+                add_pair(sums, _TWO * code, first, second)
+                gradient, hessian = gradient + first, hessian + second
+            else:
+                word, own[code] = own[code], 0
+                sums[code] += word
+                gradient += word
+        gradient, hessian = (gradient, hessian) if wide else expanded(gradient)
         cells[2 * digit] = gradient + (0 if fresh else cells[2 * digit])
         cells[2 * digit + 1] = hessian + (0 if fresh else cells[2 * digit + 1])
 

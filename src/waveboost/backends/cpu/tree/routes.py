@@ -8,6 +8,8 @@ from waveboost.structs.rows import BinnedRows
 
 BLOCK_ROWS = 8192
 """The most rows that `divide` takes."""
+_SKEW = 336
+"""A load waits for a recent store whose address differs by a multiple of 4,096 bytes."""
 
 
 def table_of(rows: BinnedRows, features: np.ndarray) -> BinnedTable:
@@ -19,7 +21,7 @@ def table_of(rows: BinnedRows, features: np.ndarray) -> BinnedTable:
 
 def new_scratch(threads: int) -> np.ndarray:
     """For each thread, the `sides` of `divide`."""
-    return np.empty((threads, 3, BLOCK_ROWS), np.uint32)
+    return np.empty((threads, 3, BLOCK_ROWS + _SKEW), np.uint32)
 
 
 @helper
