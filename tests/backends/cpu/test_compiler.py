@@ -56,7 +56,13 @@ def cut(table, row, start, stop):
         total += at
     for at in range(stop, start, -2):
         total += 100 * at
-    return as_digits(own[start:stop]), as_digits(own[start:]), as_digits(own[:stop]), as_digits(own), total
+    return (
+        as_digits(own[start:stop]),
+        as_digits(table[row, start:]),
+        as_digits(own[:stop]),
+        as_digits(own),
+        total,
+    )
 
 
 def test_a_kernel_slices_and_counts_as_python_does():

@@ -1,5 +1,6 @@
 """Numba's pass from typed code to LLVM IR, with `short_forms` wherever they apply."""
 
+import operator
 from typing import Any
 
 from llvmlite import ir
@@ -13,17 +14,22 @@ from waveboost.backends.cpu.runtime.short_forms import Index
 
 
 class _ShortLower(Lower):
+    """A method `_short_<op>` gives the value of such an expression, or None to leave it to Numba."""
+
+    def alloca_lltype(self, name: str, kind: ir.Type, datamodel: object = None) -> ir.Value:
+        return cgutils.alloca_once(self.builder, kind, name=name)  # Without measuring it for a debugger.
+
     def lower_expr(self, result: Any, expression: Any) -> Any:
         shortened = getattr(self, f"_short_{expression.op}", lambda *_: None)(result, expression)
         return super().lower_expr(result, expression) if shortened is None else shortened
 
     def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> Any:
+        kind, found = self.typeof(array.name), self._indices(array, index)
         is_number = isinstance(self.typeof(value.name), types.Number | types.Boolean)
-        if not is_number or self._free_axes(array, index) != 0:
+        if not (is_number and found and len(found[0]) == kind.ndim):
             return super().lower_setitem(array, index, value, signature)
-        kind = self.typeof(array.name).dtype
-        pointer = short_forms.element(self.builder, self.loadvar(array.name), self._indices(index))
-        self.context.pack_value(self.builder, kind, self._cast_var(value, kind), pointer)
+        pointer = short_forms.element(self.builder, self.loadvar(array.name), found[0])
+        self.context.pack_value(self.builder, kind.dtype, self._cast_var(value, kind.dtype), pointer)
         return None
 
     def _is_plain(self, array: Any) -> bool:
@@ -31,25 +37,21 @@ class _ShortLower(Lower):
         is_contiguous = type(kind) is types.Array and kind.layout == "C" and kind.aligned
         return is_contiguous and not self.context.enable_boundscheck
 
-    def _index_types(self, index: Any) -> list[Any]:
+    def _indices(self, array: Any, index: Any) -> tuple[list[Index], ir.Value | None] | None:
+        """The integers of a plain array's index, and the slice without a step that may end it."""
         kind = self.typeof(index.name)
         is_tuple = isinstance(kind, types.BaseTuple)
-        return list(kind) if is_tuple else [kind]
-
-    def _free_axes(self, array: Any, index: Any) -> int | None:
-        """How many dimensions are left, if the array is plain and the index is of integers."""
-        kinds = self._index_types(index)
-        if not self._is_plain(array) or not all(isinstance(kind, types.Integer) for kind in kinds):
+        kinds = list(kind) if is_tuple else [kind]
+        integers = kinds[:-1] if kinds[-1:] == [types.slice2_type] else kinds
+        if not self._is_plain(array) or not all(isinstance(one, types.Integer) for one in integers):
             return None
-        return int(self.typeof(array.name).ndim) - len(kinds)
-
-    def _indices(self, index: Any) -> list[Index]:
-        given, is_tuple = self.loadvar(index.name), isinstance(self.typeof(index.name), types.BaseTuple)
+        given = self.loadvar(index.name)
         values = cgutils.unpack_tuple(self.builder, given) if is_tuple else [given]
-        return [
-            Index(self.context.cast(self.builder, value, kind, types.intp), kind.signed)
-            for value, kind in zip(values, self._index_types(index), strict=True)
+        indices = [
+            Index(self.context.cast(self.builder, value, one, types.intp), one.signed)
+            for value, one in zip(values, integers, strict=False)
         ]
+        return indices, values[-1] if len(integers) < len(kinds) else None
 
     def _short_getitem(self, result: Any, expression: Any) -> ir.Value | None:
         return self._item(result, expression.value, expression.index)
@@ -59,21 +61,33 @@ class _ShortLower(Lower):
         return None if index is None else self._item(result, array, index)
 
     def _item(self, result: Any, array: Any, index: Any) -> ir.Value | None:
-        builder, kind, free_axes = self.builder, self.typeof(array.name), self._free_axes(array, index)
-        if free_axes == 0:
-            pointer = short_forms.element(builder, self.loadvar(array.name), self._indices(index))
-            value = self.context.unpack_value(builder, kind.dtype, pointer)
-            return self.context.cast(builder, value, kind.dtype, result)
-        is_span = self._is_plain(array) and kind.ndim == 1 and self.typeof(index.name) == types.slice2_type
-        if not (is_span or free_axes == 1) or result != kind.copy(ndim=1):
+        """An element, or a contiguous view of one dimension."""
+        if (found := self._indices(array, index)) is None:
             return None
-        whole, view_type = self.loadvar(array.name), self.context.get_value_type(result)
-        if is_span:
-            view = short_forms.span(builder, whole, self.loadvar(index.name), view_type)
-        else:
-            view = short_forms.row(builder, whole, self._indices(index), view_type)
+        builder, kind, view = self.builder, self.typeof(array.name), self.loadvar(array.name)
+        indices, bounds = found
+        if len(indices) == kind.ndim:
+            value = self.context.unpack_value(
+                builder, kind.dtype, short_forms.element(builder, view, indices)
+            )
+            return self.context.cast(builder, value, kind.dtype, result)
+        if len(indices) != kind.ndim - 1 or result != kind.copy(ndim=1):
+            return None
+        if indices:
+            view = short_forms.row(builder, view, indices, self.context.get_value_type(result))
+        if bounds is not None:
+            view = short_forms.span(builder, view, bounds)
         self.incref(result, view)
         return view
+
+    def _short_binop(self, result: Any, expression: Any) -> ir.Value | None:
+        """Numba would type it again for each constant operand, which only matters to a power."""
+        context, signature = self.context, self.fndesc.calltypes[expression]
+        if expression.fn is operator.pow or not all(isinstance(one, types.Number) for one in signature.args):
+            return None
+        apply = context.get_function(context.typing_context.resolve_value_type(expression.fn), signature)
+        operands = map(self._cast_var, (expression.lhs, expression.rhs), signature.args)
+        return context.cast(self.builder, apply(self.builder, tuple(operands)), signature.return_type, result)
 
     def _short_call(self, result: Any, expression: Any) -> ir.Value | None:
         function, arguments = getattr(self.typeof(expression.func.name), "typing_key", None), expression.args

@@ -50,7 +50,7 @@ def row(builder: ir.IRBuilder, array: ir.Value, indices: Sequence[Index], kind: 
     return _view(builder, array, builder.mul(_offset(builder, array, indices), count), count, kind)
 
 
-def span(builder: ir.IRBuilder, array: ir.Value, bounds: ir.Value, kind: ir.Type) -> ir.Value:
+def span(builder: ir.IRBuilder, array: ir.Value, bounds: ir.Value) -> ir.Value:
     """A slice without a step, of a contiguous array of one dimension."""
     count = length(builder, array)
 
@@ -59,7 +59,7 @@ def span(builder: ir.IRBuilder, array: ir.Value, bounds: ir.Value, kind: ir.Type
         return _at_least(builder, builder.select(builder.icmp_signed(">", at, count), count, at), least)
 
     start = bound(0, _ZERO)
-    return _view(builder, array, start, builder.sub(bound(1, start), start), kind)
+    return _view(builder, array, start, builder.sub(bound(1, start), start), array.type)
 
 
 def _at_least(builder: ir.IRBuilder, value: ir.Value, least: ir.Value) -> ir.Value:
