@@ -65,6 +65,16 @@ def test_workers_without_rows(client):
     assert booster.model_to_string() == lgb.train(params, lgb.Dataset(X[:5], X[:5, 0])).model_to_string()
 
 
+def test_workers_page_under_a_memory_limit(client, cuda, capsys):
+    X = np.random.default_rng(0).normal(size=(12_000, 150)).astype(np.float32)
+    params = SMALL | {"n_estimators": 2, "max_bin": 15, "bin_construct_sample_cnt": 300}
+    limited = params | {"device_type": cuda, "collective": "host", "gpu_memory_limit": 2, "verbose": 1}
+    parts = da.from_array(X, (4000, -1)), da.from_array(X[:, 0], 4000)
+    booster = lgb.dask.train(client, limited, *parts, workers=some_workers(client, 2))
+    assert "stays in host memory" in capsys.readouterr().out
+    assert booster.model_to_string() == lgb.train(params, lgb.Dataset(X, X[:, 0])).model_to_string()
+
+
 def test_the_preset(client):
     (X, y), params = numeric(), {"preset": "accurate", "folds": 2} | SMALL | {"n_estimators": 2}
     parts, expected = (

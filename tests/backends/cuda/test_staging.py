@@ -105,3 +105,15 @@ def test_copying_obeys_num_threads(cuda, monkeypatch):
         assert_array_equal(backend.download(backend.staging.place(X)), X)
     wb.Dataset(X, params={"device_type": cuda, "num_threads": 2}).construct()
     assert sizes == {3, 2}
+
+
+@pytest.mark.parametrize(("rows", "sampled", "crossings"), [(100, 100, 1), (100, 60, 2), (200, 200, 2)])
+def test_a_small_table_crosses_once_if_it_is_its_own_sample(rows, sampled, crossings, cuda, monkeypatch):
+    def model(device_type):
+        params = {"device_type": device_type, "bin_construct_sample_cnt": sampled, "verbose": -1}
+        return wb.train(params, wb.Dataset(X[:rows], X[:rows, 0]), 2).model_to_string()
+
+    sent, stage = [], staging.CudaStaging.stage
+    monkeypatch.setattr(staging.CudaStaging, "stage", lambda *given: sent.append(1) or stage(*given))
+    assert model(cuda) == model("cpu")
+    assert len(sent) == crossings
