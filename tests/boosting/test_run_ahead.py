@@ -108,6 +108,13 @@ def test_a_first_round_without_a_split_is_grown_again(cuda, blocks, from_average
     assert blocks and ours[0].predict(X[:1]) == pytest.approx(SIGNAL[:350].mean())
 
 
+def test_growing_it_again_needs_room_for_one_workspace(cuda):
+    table = np.random.default_rng(0).normal(size=(400, 20))
+    params = {"min_gain_to_split": 1e9, "num_leaves": 63, "histogram_pool_size": 8, "gpu_memory_limit": 12}
+    booster = lgb.train(params | {"device_type": cuda, "verbose": -1}, lgb.Dataset(table, table[:, 0]), 2)
+    assert booster.predict(table[:1]) == pytest.approx(table[:, 0].mean())
+
+
 def test_nothing_runs_ahead_of_a_custom_metric(cuda, blocks):
     fit(cuda, {}, SIGNAL, 5, feval=lambda scores, _: ("sum", scores.sum(), False))
     assert not blocks

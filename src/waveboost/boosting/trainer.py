@@ -172,7 +172,8 @@ class Trainer:
     def expect_rounds(self, count: int, measured: set[int] | None = None) -> None:
         """Allow the device to run up to this many rounds ahead of the calls of `update`.
 
-        It starts at once if the caller will do nothing between them but evaluate the `measured` sets.
+        It starts at once if the caller will do nothing between them but evaluate the `measured` sets, however
+        few. None means that this is not known, and then trial rounds find out.
         """
         first = self._ensemble.history.attempts
         self._outlook = _Outlook(range(first, first + count))
@@ -226,17 +227,17 @@ class Trainer:
         """What `evaluate` would give, if that needs no device."""
         return None if self._ahead is None or self._is_unfinished else self._ahead.values.get(set_number)
 
-    def _take_round(self, ahead: RunAhead) -> bool:
+    def _take_round(self) -> bool:
+        ahead, ensemble, first_tree = self._ahead, self._ensemble, self._ensemble.next_tree
+        assert ahead is not None
         self._is_unfinished = True
-        ensemble, first_tree = self._ensemble, self._ensemble.next_tree
         if not ahead.is_received:
             ahead.receive(meanwhile=ensemble.export_and_receive)
         trees, any_split = ahead.take_round()
         if not (any_split or ensemble.history.rounds or self._continues):
-            self._begin()  # Drops the rounds, since the model may have to start from other constants.
-            self._end()
-            self.expect_rounds(len(ahead.numbers))
-            return self.update()
+            count = len(ahead.numbers)
+            del ahead  # There may be no room for its workspace beside the next.
+            return self._start_again(count)
         ensemble.add_trees(trees)
         if any_split:
             self._mode.add_round(self._config, first_tree)
@@ -245,6 +246,13 @@ class Trainer:
         ensemble.history.attempts += 1
         self._commit()
         return not any_split
+
+    def _start_again(self, count: int) -> bool:
+        """Drop the queued rounds after a first one without a split: the model may need other constants."""
+        self._begin()
+        self._end()
+        self.expect_rounds(count)
+        return self.update()
 
     def _begin_round(self, is_expected: bool = False) -> None:
         """A custom objective begins a round early, when it asks for the scores to fit."""
@@ -257,8 +265,8 @@ class Trainer:
             self._mode.begin_round(self._config)
 
     def update(self, gradients: Array | None = None, hessians: Array | None = None) -> bool:
-        if gradients is None and self._may_run_ahead() and self._ahead:
-            return self._take_round(self._ahead)
+        if gradients is None and self._may_run_ahead():
+            return self._take_round()
         self._begin_round(is_expected=gradients is None)
         ensemble, history, first_tree = self._ensemble, self._ensemble.history, self._ensemble.next_tree
         given = None if gradients is None or hessians is None else (gradients, hessians)

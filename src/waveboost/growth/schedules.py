@@ -136,7 +136,9 @@ class DeviceLoopSchedule(RecordedTreeSchedule):
         fewest, turn = 0, 1
         if program.builder.is_asynchronous:
             fewest, turn = spec.rule("max_splits").bit_length(), _LOOP_WAVES  # If a tree gets all its leaves.
-            program.record(partial(program.builder.repeat, in_turn()))  # A driver may refuse any loop.
+            if spec.rank_count == 1:  # It records later, too late to fall back if the driver refuses a loop.
+                wave = in_turn(*program.silent_waves(1))
+                program.record(wave, partial(program.builder.repeat, wave), wave)
         loop = partial(program.builder.repeat, in_turn(*program.silent_waves(turn)))
         super().__init__(program, spec, [*program.silent_waves(fewest), loop])
 

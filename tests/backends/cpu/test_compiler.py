@@ -51,9 +51,11 @@ def as_digits(values):
 
 @kernel
 def cut(table, row, start, stop):
-    total, own = 0, table[row]
+    total, own, ends = 0, table[row], (start, stop)
     for at in range(start, stop):
         total += at
+    for at in range(*ends):
+        total += 10 * at
     for at in range(stop, start, -2):
         total += 100 * at
     return (

@@ -19,6 +19,7 @@ def other():
 @pytest.fixture
 def patient(monkeypatch):
     monkeypatch.setattr(turns, "_LONGEST_SECONDS", 60)
+    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 60)
     return turns.Turns()
 
 
@@ -33,6 +34,11 @@ def test_a_thread_waits_until_the_turn_is_given_up(patient, other):
 def test_nobody_waits_for_a_turn_that_is_never_given_up(other):
     stuck = turns.Turns()
     assert stuck.take() and not other(stuck.take).result(10)
+
+
+def test_a_wait_ends_though_every_turn_is_on_time(patient, other, monkeypatch):
+    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 0.01)
+    assert patient.take() and not other(patient.take).result(10)
 
 
 def test_others_have_their_turns_while_a_gpu_is_waited_for(patient, other):

@@ -119,19 +119,26 @@ class CudaBackend(Backend):
         self.shared_bytes: int = max(attributes["MaxSharedMemoryPerBlockOptin"], _DEFAULT_SHARED_BYTES)
 
     def __enter__(self) -> Self:
+        began_turn = self._takes_turns and TURNS.take()
+        try:
+            self._entries.stack.append((*self._make_current(), began_turn))
+        except BaseException:
+            if began_turn:
+                TURNS.give_up()
+            raise
+        return self
+
+    def _make_current(self) -> tuple[int, Any, Any]:
         # By hand, since one thread may enter every GPU's back end in every round.
         stream, allocator = self.stream, self.xp.cuda.using_allocator(self._pointer)
-        began_turn = self._takes_turns and TURNS.take()
         earlier = self._context.make_current()
         try:
             stream.__enter__()
         except BaseException:
-            TURNS.give_up()
             self._context.restore(earlier)
             raise
         allocator.__enter__()
-        self._entries.stack.append((earlier, stream, allocator, began_turn))
-        return self
+        return earlier, stream, allocator
 
     def __exit__(self, *exception: object) -> None:
         earlier, stream, allocator, began_turn = self._entries.stack.pop()

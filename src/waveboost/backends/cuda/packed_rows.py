@@ -139,7 +139,7 @@ class PackedRows:
 
     def pack(self, workspace: np.ndarray) -> None:
         """Every view packs the shared rows, with the same bytes, so that no stream waits for another."""
-        for page in self.pages[: len(self.pages) - self.reads_columns]:
+        for page in (page for page in self.pages if page.bins is not None):
             packing = self.record_for(page, workspace)
             if self.is_shared:
                 packing["table"]["rows"], packing["table"]["stored_rows"] = self._count, 0

@@ -91,6 +91,8 @@ class _ShortLower(Lower):
 
     def _short_call(self, result: Any, expression: Any) -> ir.Value | None:
         function, arguments = getattr(self.typeof(expression.func.name), "typing_key", None), expression.args
+        if expression.vararg:
+            return None
         if function is len and self._is_plain(arguments[0]) and result == types.intp:
             return short_forms.length(self.builder, self.loadvar(arguments[0].name))
         if function is range and len(arguments) < 3:

@@ -14,6 +14,8 @@ from waveboost.backends.cuda.runtime.handles import Event
 MOST_ROWS = 2**17
 """The calls on a larger table are long enough to run side by side."""
 _LONGEST_SECONDS = 0.03
+_LONGEST_WAIT_SECONDS = 0.25
+"""The lock is not fair, so a thread could be passed over again and again."""
 _SHORT_WAIT_SECONDS = 2e-4
 """Passing the turn to another thread and back would take longer."""
 
@@ -34,8 +36,9 @@ class Turns:
         """Returns whether this began a turn: the thread may have one, or may have to go on without."""
         if self._own.has_turn:
             return False
-        while not self._lock.acquire(timeout=max(self._due - time.monotonic(), 0)):
-            if time.monotonic() >= self._due:
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while not self._lock.acquire(timeout=max(min(self._due, deadline) - time.monotonic(), 0)):
+            if time.monotonic() >= min(self._due, deadline):
                 return False
         self._due, self._own.has_turn = time.monotonic() + _LONGEST_SECONDS, True
         return True

@@ -93,6 +93,7 @@ INLINE u32 turn_row(const Router<Place, SIMPLE>& router, Stage& stage, u32& plac
 }
 
 INLINE bool any_is_listed(const u32 (&tickets)[4]) {
+  static_assert((COUNTERS & COUNTERS - 1) == 0, "only unlisted tickets have the bit of COUNTERS");
   return (tickets[0] & tickets[1] & tickets[2] & tickets[3]) < COUNTERS << 16;
 }
 
