@@ -8,6 +8,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.registry import cpu_target
 from numba.core.types import Type
 from numba.core.typing import Signature
 from numba.extending import intrinsic
@@ -18,7 +19,10 @@ Typing: TypeAlias = tuple[Signature, Callable[..., ir.Value]]
 
 instruction: Callable[[Callable[..., Typing]], Callable[..., Any]] = intrinsic
 CAN_PAUSE = binding.get_process_triple().startswith("x86_64")
+CAN_PERMUTE = "+avx2" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+"""Whether the processor that kernels are compiled for has `copy_permuted`."""
 _WORD = ir.IntType(64)
+_EIGHT_LANES = ir.VectorType(ir.IntType(32), 8)
 _CALLBACK = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
 
 
@@ -156,6 +160,26 @@ def prefetch(_: object, array: Type, index: Type) -> Typing:
         return context.get_dummy_value()
 
     return types.void(array, index), generate
+
+
+@instruction
+def copy_permuted(_: object, target: Type, place: Type, source: Type, first: Type, order: Type) -> Typing:
+    """`target[place : place + 8] = source[first + order]`, for 32-bit values and an `order` of 0 to 7."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
+        def vector_at(position: int, index: ir.Value) -> ir.Value:
+            data = context.make_array(signature.args[position])(context, builder, arguments[position]).data
+            return builder.bitcast(builder.gep(data, [index]), _EIGHT_LANES.as_pointer())
+
+        operands = [builder.load(vector_at(*where), align=4) for where in ((2, arguments[3]), (4, _WORD(0)))]
+        kind = ir.FunctionType(_EIGHT_LANES, [_EIGHT_LANES] * 2)
+        permute = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.permd")
+        builder.store(builder.call(permute, operands), vector_at(0, arguments[1]), align=4)
+        return context.get_dummy_value()
+
+    return types.void(target, types.uint64, source, types.uint64, order), generate
 
 
 @instruction

@@ -3,6 +3,7 @@
 import numpy as np
 
 from waveboost.backends.cpu.runtime.compiler import helper
+from waveboost.backends.cpu.runtime.intrinsics import CAN_PERMUTE, copy_permuted
 from waveboost.backends.cpu.tree.records import BinnedTable, Candidate, Feature
 from waveboost.structs.rows import BinnedRows
 
@@ -10,6 +11,11 @@ BLOCK_ROWS = 8192
 """The most rows that `divide` takes."""
 _SKEW = 336
 """A load waits for a recent store whose address differs by a multiple of 4,096 bytes."""
+_EIGHT = np.uint64(8)
+_BITS = np.arange(256)[:, np.newaxis] >> np.arange(8) & 1
+_SET_LANES = _BITS.sum(axis=1).astype(np.uint8)
+_SET_LANES_FIRST = np.argsort(-_BITS, kind="stable").astype(np.uint32)
+"""By a mask of eight bits."""
 
 
 def table_of(rows: BinnedRows, features: np.ndarray) -> BinnedTable:
@@ -66,6 +72,34 @@ def _turn_bins(feature: Feature, split: Candidate, members: np.ndarray, bins: np
 
 
 @helper
+def _list_by_eights(rows: np.ndarray, column: np.ndarray, turns: np.ndarray, sides: np.ndarray) -> np.uint64:
+    """Eight rows go to each list as one vector, those of its own side first. Returns how many went right."""
+    left_rows, right_rows, rights = sides[0], sides[1], np.uint64(0)
+    for vector in range(np.uint64(len(rows) // 8)):
+        first, mask = vector * _EIGHT, np.uint64(0)
+        for lane in range(_EIGHT):
+            mask |= np.uint64(turns[column[rows[first + lane]]]) << lane
+        copy_permuted(right_rows, rights, rows, first, _SET_LANES_FIRST[mask])
+        copy_permuted(left_rows, first - rights, rows, first, _SET_LANES_FIRST[mask ^ np.uint64(255)])
+        rights += _SET_LANES[mask]
+    return rights
+
+
+@helper
+def _list_sides(
+    rows: np.ndarray, column: np.ndarray, turns: np.ndarray, sides: np.ndarray, by_bin: bool
+) -> int:
+    left_rows, right_rows, listed, rights = sides[0], sides[1], np.uint64(0), np.uint64(0)
+    if CAN_PERMUTE and by_bin:
+        listed, rights = np.uint64(len(rows) & -8), _list_by_eights(rows, column, turns, sides)
+    for at in range(listed, np.uint64(len(rows))):
+        row = rows[at]
+        left_rows[at - rights] = right_rows[rights] = row
+        rights += turns[np.uint64(column[row]) if by_bin else at]
+    return len(rows) - int(np.int64(rights))
+
+
+@helper
 def divide(
     table: BinnedTable, split: Candidate, members: np.ndarray, rows: np.ndarray, sides: np.ndarray
 ) -> int:
@@ -74,7 +108,7 @@ def divide(
     `split` is a `Candidate` or a `Split`, and `members` its set of categories. Nothing branches on a row's
     side, which no processor could predict.
     """
-    feature, rights = table.features[split.feature], np.uint64(0)
+    feature = table.features[split.feature]
     is_byte = feature.bins <= 256 and len(table.row_starts) == 0
     turns = sides[2, : feature.bins if is_byte else len(rows)]
     if is_byte:  # A turn for each bin spares a pass over the rows.
@@ -83,12 +117,10 @@ def divide(
     else:
         _read_bins(table, split.feature, rows, turns)
     _turn_bins(feature, split, members, turns)
-    column, left_rows, right_rows = table.byte_columns[feature.column if is_byte else 0], sides[0], sides[1]
-    for at in range(np.uint64(len(rows))):
-        row = rows[at]
-        left_rows[at - rights] = right_rows[rights] = row
-        rights += turns[np.uint64(column[row]) if is_byte else at]
-    return len(rows) - int(np.int64(rights))
+    column = table.byte_columns[feature.column if is_byte else 0]
+    if is_byte:  # Each constant gets loops of its own.
+        return _list_sides(rows, column, turns, sides, True)
+    return _list_sides(rows, column, turns, sides, False)
 
 
 @helper
