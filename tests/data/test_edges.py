@@ -146,3 +146,14 @@ def test_edges_come_from_the_sample_in_blocks_of_features(backend, monkeypatch):
     monkeypatch.setattr(type(backend.edges), "sample_bytes", 5 * 300 * 8)
     for data in (X, np.asfortranarray(X)):
         assert_same_layout(shard_of(data, backend, **params).rows.layout, expected)
+
+
+@pytest.mark.parametrize("distinct", [1, 40, 1019, 1020, 9000])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_cpu_sorts_a_long_column_of_any_number_of_values(distinct, dtype):
+    random = np.random.default_rng(0)
+    choices = np.append(random.normal(size=distinct), [0.0, -0.0, np.nan, -np.nan, -np.inf]).astype(dtype)
+    values = random.permutation(np.resize(choices, 10_000))
+    wanted = np.sort(values)
+    CPU.edges.sort_segments(values, np.array([0, len(values)]))
+    assert_array_equal(values, wanted)

@@ -16,6 +16,9 @@ from waveboost.backends.interface.edges import EdgeOperations
 from waveboost.structs.bin_tables import ZERO_LIMIT, EdgeRules, EdgeSummary
 
 _TRANSPOSED_CELLS = 2**16
+_LEAST_COUNTED, _SLOT_BITS = 8192, 12
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+"""Of Fibonacci hashing."""
 
 
 def _copy_share(part: int, parts: int, source: np.ndarray, target: np.ndarray) -> None:
@@ -26,7 +29,36 @@ def _copy_share(part: int, parts: int, source: np.ndarray, target: np.ndarray) -
 
 def _sort_share(part: int, parts: int, values: np.ndarray, segments: list[tuple[int, int]]) -> None:
     for start, stop in segments[part::parts]:
-        values[start:stop].sort()
+        if stop - start < _LEAST_COUNTED or not _sort_by_counting(values[start:stop]):
+            values[start:stop].sort()
+
+
+def _sort_by_counting(values: np.ndarray) -> bool:
+    """Returns False unless they have few distinct values, which it sorts far sooner than comparisons do."""
+    bits = values.view(f"u{values.itemsize}")
+    keys, counts = np.zeros(1 << _SLOT_BITS, bits.dtype), np.zeros(1 << _SLOT_BITS, np.int64)
+    if not _count_distinct(bits, keys, counts):
+        return False
+    [slots] = counts.nonzero()
+    slots = slots[keys[slots].view(values.dtype).argsort()]
+    bits[:] = keys[slots].repeat(counts[slots])
+    return True
+
+
+@kernel
+def _count_distinct(bits: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> bool:
+    """In a hash table, until a quarter of it is full."""
+    room, last = len(keys) // 4, np.uint64(len(keys) - 1)
+    for key in bits:
+        slot = np.uint64(key) * _GOLDEN_RATIO >> np.uint64(64 - _SLOT_BITS)
+        while counts[slot] and keys[slot] != key:
+            slot = (slot + np.uint64(1)) & last
+        if counts[slot] == 0:
+            keys[slot], room = key, room - 1
+            if room < 0:
+                return False
+        counts[slot] += 1
+    return True
 
 
 @helper
