@@ -92,11 +92,6 @@ INLINE u32 turn_row(const Router<Place, SIMPLE>& router, Stage& stage, u32& plac
   return counter << 16 | atomicAdd(stage.counters + counter, 1) & 0xffff;
 }
 
-INLINE bool any_is_listed(const u32 (&tickets)[4]) {
-  static_assert((COUNTERS & COUNTERS - 1) == 0, "only unlisted tickets have the bit of COUNTERS");
-  return (tickets[0] & tickets[1] & tickets[2] & tickets[3]) < COUNTERS << 16;
-}
-
 INLINE void write_list(const Workspace& space, const Stage& stage, u32 tile_start, u32 total, int copy_bits) {
 #pragma unroll 1
   for (u32 at = threadIdx.x; at < total; at += THREADS) {
@@ -148,6 +143,7 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
             VIEW ? router.bin_of(jobs[quad][k], stored[k]) : router.bin_of(jobs[quad][k], first_row, k);
       }
       moves[quad] = !(jobs[quad][0] & jobs[quad][1] & jobs[quad][2] & jobs[quad][3] & NO_JOB);
+      if (moves[quad]) planes[quad] = __ldg((const uint4*)(space.high_planes + first_row));
     }
     __syncwarp();  // Keeps the compiler from sinking the later loads below the first use.
 #pragma unroll
@@ -158,9 +154,6 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
         places[k] = coming[quad].at(k);
         tickets[quad][k] = turn_row(router, stage, places[k], jobs[quad][k], bins[quad][k], copy_bits);
       }
-      // Most rows of a sorted table have no listed neighbour. The barriers below hide the later load.
-      if (any_is_listed(tickets[quad]))
-        planes[quad] = __ldg((const uint4*)(space.high_planes + tile_start) + quad * THREADS + threadIdx.x);
       if (moves[quad]) own_quads[quad * THREADS] = Quad<Place>::of(places);
       if (tile_start + step < rows) coming[quad] = own_quads[step / 4 + quad * THREADS];
     }
