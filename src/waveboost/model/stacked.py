@@ -1,8 +1,9 @@
 """Many trees as one array for each field. Fits and large files give this form, and it predicts as it is."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,13 +79,21 @@ class _JoinedTrees(StackedTrees):
     """A run's model is built again whenever it has grown, so its parts keep the trees that they have made."""
 
     def __init__(self, parts: Sequence[StackedTrees]) -> None:
-        self._parts, self._length = parts, sum(map(len, parts))
+        self._parts, self._starts = parts, [0, *accumulate(map(len, parts))]
 
     def line(self, key: str) -> Line:
         return Line(*map(np.concatenate, zip(*[part.line(key) for part in self._parts], strict=True)))
 
     def __len__(self) -> int:
-        return self._length
+        return self._starts[-1]
+
+    def __getitem__(self, index: Any) -> Any:
+        """One tree is made with those of its own part alone."""
+        if isinstance(index, slice):
+            return self._trees[index]
+        number = range(len(self))[index]
+        part = bisect_right(self._starts, number) - 1
+        return self._parts[part][number - self._starts[part]]
 
     @cached_property
     def _trees(self) -> tuple[Tree, ...]:
