@@ -89,20 +89,22 @@ class RunAhead:
         """Whether the next round can be taken without the device."""
         return bool(self._received)
 
-    def queue_blocks(self, first_size: int | None = None) -> None:
+    def queue_blocks(self) -> None:
         """Give the device as much work as it may have unread."""
-        size = first_size
         while self._unqueued and len(self._blocks) < 2:
-            size = size or self._backlog.block_size // len(self._first_trees)
-            numbers, self._unqueued, size = self._unqueued[:size], self._unqueued[size:], None
-            for number in numbers:
-                self._queue_round(number)
-            self._blocks.append(self._backlog.mark(len(numbers) * len(self._first_trees)))
+            self._queue_block(self._backlog.block_size // len(self._first_trees))
+
+    def _queue_block(self, size: int) -> None:
+        numbers, self._unqueued = self._unqueued[:size], self._unqueued[size:]
+        for number in numbers:
+            self._queue_round(number)
+        self._blocks.append(self._backlog.mark(len(numbers) * len(self._first_trees)))
 
     def receive(self, meanwhile: Callable[[int], None]) -> None:
         """Wait for the next block. Once the device has its work, `meanwhile` is told the rounds left."""
-        is_first = self._unqueued == self._untaken  # A short wait, so that other folds start soon.
-        self.queue_blocks(first_size=1 if is_first else None)
+        if self._unqueued == self._untaken:  # A short first wait, so that other folds start soon.
+            self._queue_block(1)
+        self.queue_blocks()
         meanwhile(len(self._untaken))
         self._received += self._rounds_of(self._blocks.popleft()())
 

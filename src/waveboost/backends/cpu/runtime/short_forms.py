@@ -1,7 +1,7 @@
 """LLVM IR for indexing, counted loops and calls, in a third of Numba's instructions.
 
-Numba passes every field of a struct through the stack. LLVM reduces both forms to the same code, but kernels
-do little else, so the longer one is slow to compile.
+Numba passes every field of a struct through the stack. LLVM removes that, but kernels do little else, so it
+is slow to compile. A change here can alter which loops LLVM specialises, and with that a kernel's speed.
 """
 
 from collections.abc import Sequence
