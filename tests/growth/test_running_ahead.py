@@ -80,10 +80,11 @@ def test_a_loop_needs_the_driver_nvrtc_and_the_bindings(driver_version, nvrtc_ve
     assert not graph_loop.is_available()
 
 
-def test_a_driver_that_refuses_the_loop(cuda_backend):
+def test_a_driver_that_refuses_the_loop(cuda_backend, monkeypatch):
     def refuse(body):
         raise DeviceError("not supported")
 
+    monkeypatch.setattr(schedules, "_gpus_with_loops", set())  # A process has but one driver.
     cuda_backend.repeat = refuse
     table, params = table_for("regression"), {"num_leaves": 9, "verbosity": -1}
     assert_same_run(boost(trainer_for(table, params, cuda_backend), 3), train_on("cpu", table, params))

@@ -20,6 +20,7 @@ _LONGEST_RUN = 8
 """The most waves that are recorded as one."""
 _LOOP_WAVES = 3
 """The waves in each turn of a GPU's own loop. A turn costs about as much as a wave after the last."""
+_gpus_with_loops: set[int | None] = set()
 
 
 @dataclass(frozen=True)
@@ -137,10 +138,17 @@ class DeviceLoopSchedule(RecordedTreeSchedule):
         if program.builder.is_asynchronous:
             fewest, turn = spec.rule("max_splits").bit_length(), _LOOP_WAVES  # If a tree gets all its leaves.
             if spec.rank_count == 1:  # It records later, too late to fall back if the driver refuses a loop.
-                wave = in_turn(*program.silent_waves(1))
-                program.record(wave, partial(program.builder.repeat, wave), wave)
+                _try_loop(program)
         loop = partial(program.builder.repeat, in_turn(*program.silent_waves(turn)))
         super().__init__(program, spec, [*program.silent_waves(fewest), loop])
+
+
+def _try_loop(program: TreeProgram) -> None:
+    """Raises the driver's refusal. One try for each GPU will do."""
+    if program.backend.gpu not in _gpus_with_loops:
+        wave = in_turn(*program.silent_waves(1))
+        program.record(wave, partial(program.builder.repeat, wave), wave)
+        _gpus_with_loops.add(program.backend.gpu)
 
 
 class HostLoopSchedule(ReplaySchedule):

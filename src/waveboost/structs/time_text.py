@@ -27,6 +27,7 @@ _DAYS = (
 _DATES = [re.compile(rf"{day}((t|,? +){_CLOCK} ?{_ZONE}?)?", re.IGNORECASE) for day in _DAYS]
 _DURATION = re.compile(rf"((?P<days>-?\d{{1,6}}) days?(,? \+?|$))?({_CLOCK})?", re.IGNORECASE)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d($|[ T]\d\d)")
+_DIGIT = re.compile(r"\d")
 _LOOKED_AT = 200
 _LAST_SHORT_YEAR = 68
 """As in POSIX, 68 is 2068 and 69 is 1969."""
@@ -40,6 +41,8 @@ def are_mostly_dates(texts: Sequence[str]) -> bool:
 
 
 def kind_of(text: str) -> TimeKind | None:
+    if not _DIGIT.search(text):
+        return None
     if _ISO.match(text) or _date_parts(text.strip()) is not None:
         return "dates"
     return None if _duration(text.strip()) is None else "durations"

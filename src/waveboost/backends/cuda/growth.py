@@ -50,6 +50,8 @@ _HOST_HISTOGRAM, _HOST_RANGE_ROWS = "histograms/host_histogram", 2**18
 _HARMLESS_RESERVE = 1 / 3
 """Of the L2 cache. The driver itself may set aside a little."""
 _ROUTE_THREADS = 256
+_SPARE_ROUTE_BLOCKS = 64
+"""Blocks without rows, which make the nodes and clear their histograms while the others route."""
 _THREADS = MAX_JOBS
 _LEAF_SUM_BYTES, _LEAF_SUM_BYTES_A_ROW = 44 * 1024, 4
 
@@ -221,7 +223,9 @@ class CudaTreeBuilder(TreeBuilder):
         self._build_histograms("root")
 
     def build_children(self) -> None:
-        work = max(self._rows.count, self._space.plane_cells * self._spec.rule("max_jobs") // 4)
+        jobs = self._spec.rule("max_jobs")
+        spare_rows = min(jobs, _SPARE_ROUTE_BLOCKS) * ROUTE_TILE_ROWS
+        work = max(self._rows.count + spare_rows, self._space.plane_cells * jobs // 4)
         blocks = self._space.blocks(work, ROUTE_TILE_ROWS, 1024 // _ROUTE_THREADS)
         self._space.launch(
             self._route_file, "route_rows", (blocks, 1), _ROUTE_THREADS, shared=self._node_table_bytes()
@@ -259,7 +263,7 @@ class CudaTreeBuilder(TreeBuilder):
     def _tiling(self, page: Page) -> _Tiling:
         backend, groups = self._backend, page.groups
         both_planes = self._spec.rule("gradient_bits") == 32 and backend.shared_bytes >= 2 * TILE_BYTES
-        tiles = 2 if both_planes else 1
+        tiles = 2 if both_planes and page.lanes >= GROUP else 1
         if page.bins is None:
             return _Tiling(self._parts(groups, 1), _THREADS, tiles)
         # Two blocks hide each other's waits, but each must add its tile to the same few histograms.
@@ -361,9 +365,8 @@ class CudaTreeBuilder(TreeBuilder):
         )
 
     def set_leaf_values(self) -> None:
-        self._space.launch(
-            "tree/finished_tree", "record_tree", (self._space.blocks(self._space.node_capacity, 32, 4), 1), 32
-        )
+        items = self._space.node_capacity * max(1, self._spec.rule("set_words"))
+        self._space.launch("tree/finished_tree", "record_tree", (self._space.blocks(items, 32, 4), 1), 32)
         if self._spec.rule("loose_bounds"):
             self._space.launch("tree/monotone", "order_leaves", (1, 1), 256, *self._ordering)
 

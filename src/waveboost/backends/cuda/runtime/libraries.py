@@ -52,6 +52,7 @@ def installed_version(package: str) -> str | None:
     return None
 
 
+@cache
 def pip() -> str:
     return "pip" if util.find_spec("pip") else "uv pip"
 

@@ -17,6 +17,9 @@ INLINE int lane_index() { return threadIdx.x & 31; }
 INLINE int warp_index() { return threadIdx.x >> 5; }
 // The same, for a whole warp. It tells the compiler that what follows from it cannot divide the lanes.
 INLINE int uniform_warp_index() { return __shfl_sync(ALL_LANES, warp_index(), 0); }
+// The lane's index, kept in a register. The compiler would read it anew in each turn of a tight loop, through
+// the same queue as shared memory.
+INLINE int held_lane_index() { return __shfl_sync(ALL_LANES, lane_index(), lane_index()); }
 INLINE i64 grid_thread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 INLINE i64 grid_threads() { return (i64)gridDim.x * blockDim.x; }
 

@@ -51,7 +51,8 @@ INLINE void add_group(u32* tile, const Batch& batch, const u32 (&planes)[ENTRIES
 #pragma unroll
     for (int load = 0; load < ROW_LANES; load++) {
       const u32 plane = Batch::of_load(planes[k], load);
-      if (plane && lane_index() % ROW_LANES / 2 == group) add_row(tile, batch.bins[k][load], plane);
+      if (plane && lane_index() % ROW_LANES / 2 == group)
+        add_row(tile, lane_index(), batch.bins[k][load], plane);
     }
 }
 
@@ -69,8 +70,8 @@ INLINE void add_batch(const Workspace& space, u32* tile, const Batch& batch, His
     for (int group = 0; group < space.row_bytes / 32; group++) {
       __syncthreads();
       add_group(tile, batch, planes, group);
-      if (scale.wide) flush_tiles<true, true>(space, tile, group, sums, false);
-      else flush_tiles<true, false>(space, tile, group, sums, false);
+      if (scale.wide) flush_tiles<true, true>(space, tile, group, sums, IN_TURN);
+      else flush_tiles<true, false>(space, tile, group, sums, IN_TURN);
     }
   }
 }

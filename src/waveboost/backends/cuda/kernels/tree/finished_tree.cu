@@ -32,13 +32,12 @@ INLINE void record_leaf(const Workspace& space, int id, const Node& node) {
   space.grown.leaves[leaf] = {node.position, sums[2], hessian};
 }
 
-// A warp to a split.
 INLINE void record_category_sets(const Workspace& space, int nodes) {
-  const int words = space.rules.set_words;
-  for (i64 id = grid_thread() / 32; id < nodes; id += grid_threads() / 32)
-    if (space.popped[id])
-      for (int word = lane_index(); word < words; word += 32)
-        space.grown.sets[(i64)space.numbers[id] * words + word] = space.sets[id * words + word];
+  const u32 words = space.rules.set_words;
+  for (u32 at = grid_thread(); at < nodes * words; at += grid_threads()) {
+    const u32 id = at / words, number = space.numbers[id], word = space.sets[at];
+    if (space.popped[id]) space.grown.sets[number * words + at % words] = word;
+  }
 }
 
 // It also readies the next tree: it clears the root, and guesses the `Round`, so that the host seldom has to
