@@ -204,7 +204,7 @@ class Booster:
         if isinstance(self._source, Session):
             session, self._source = self._source, self._source.model
             self._objective = None
-            session.run.close()
+            session.close()
         return self
 
     def set_network(

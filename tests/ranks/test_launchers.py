@@ -1,6 +1,8 @@
 """`waveboost.cluster` and LightGBM's lists of machines, over real connections on loopback."""
 
+import contextvars
 import gc
+import inspect
 import socket
 import sys
 import threading
@@ -276,6 +278,24 @@ def test_a_rank_that_had_to_dial_again_frees_its_port_without_the_collector(port
         assert not open_clusters()
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_fit_frees_its_port_though_its_frames_are_kept(ports, fails):
+    kept = []
+
+    def keep_frames(env):
+        kept.append((inspect.stack(0), contextvars.copy_context()))
+        if fails:
+            raise ValueError("a callback's own")
+
+    def train(rank):
+        rows = lgb.Dataset(*map(share_of(2 * rank), (X, y)))
+        return lgb.train(PARAMS | listed(ports[:2], rank), rows, 2, callbacks=[keep_frames])
+
+    results = outcomes(train, range(2))
+    assert kept and [isinstance(result, Exception) for result in results] == [fails] * 2
+    assert not open_clusters()
 
 
 def test_an_estimator_with_a_file_of_machines_learns_the_classes_of_all(ports, tmp_path):

@@ -110,7 +110,7 @@ class Rendezvous:
                 raise ClusterError(f"Rank 0 at {first} refused rank {self._rank}: {error}.") from None
             except BROKEN as error:
                 self._check_patience(f"rank 0 at {first}", f"Dialling it gives {describe_error(error)}.")
-                # It is part of a cycle, which would keep our callers' frames and so the connections.
+                # It is part of a cycle, which would keep our callers' frames, and so a dropped booster.
                 error.__traceback__ = None
             time.sleep(min(_POLL_SECONDS + self._waited() / 8, _LONGEST_PAUSE))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from waveboost.collectives.base import Value
 from waveboost.collectives.host import HostCollective
@@ -19,6 +19,8 @@ class Cluster:
     is_busy: bool = False
     disconnect: Callable[[], object] | None = None
     """Only for a list of machines, whose connections no block closes."""
+    users: set[object] = field(default_factory=set)
+    """A token for each fit or block that needs those connections."""
 
     def recover(self) -> None:
         """Start afresh after a failed run. Every rank sees each failure once, so they stay in step."""

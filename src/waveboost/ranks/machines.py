@@ -33,15 +33,37 @@ def joined(params: Mapping[str, Any] | None) -> Iterator[None]:
 
 @contextmanager
 def connected(config: Config) -> Iterator[Cluster | None]:
-    """Yields the fit's cluster. It nests, and the connections stay open while anything holds that cluster."""
+    """Yields the fit's cluster. It nests, and `keep_connected` makes the connections outlast it."""
     ambient = cluster.current()
     if config.num_machines > 1 and ambient is None:
-        with cluster.joined(_connect(config)), cluster.abort_on_error():
-            yield cluster.current()
+        ambient = _connect(config)
+        release = keep_connected(ambient)
+        try:
+            with cluster.joined(ambient), cluster.abort_on_error():
+                yield ambient
+        finally:
+            release()
         return
     if config.num_machines > 1 and ambient is not None:
         _warn_if_overruled(config, ambient)
     yield ambient
+
+
+def keep_connected(member: Cluster | None) -> Callable[[], None]:
+    """Returns the function that ends this use of a list of machines. The end of the last disconnects them.
+
+    Dropping the cluster does too, but a traceback or a queued callback can put that off.
+    """
+    if member is None or (disconnect := member.disconnect) is None:
+        return lambda: None
+    member.users.add(token := object())
+
+    def release() -> None:
+        member.users.discard(token)
+        if not member.users:
+            disconnect()
+
+    return release
 
 
 def enter_network(params: Mapping[str, Any]) -> bool:
@@ -52,6 +74,7 @@ def enter_network(params: Mapping[str, Any]) -> bool:
     if cluster.current() is not None:
         raise InputError("This thread is in a cluster already. Call free_network first, or leave its block.")
     cluster.set_current(_connect(config))
+    keep_connected(cluster.current())
     return True
 
 

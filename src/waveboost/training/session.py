@@ -65,6 +65,7 @@ class Session:
         with machines.connected(config) as self.cluster:
             self.run = start_training(config, train_set, start_model)
             machines.warn_of_copies(train_set.get_label)
+            self._leave_cluster = machines.keep_connected(self.cluster)
         self._warn_once(unused_fields(config, self.run.trainer.shards[0][0].targets))
         self.monitor = FitMonitor(self.run, config, continues=self.first_round > 0)
         self._fields = [_fields_of(train_set)]
@@ -209,7 +210,7 @@ class Session:
         except BaseException as error:
             session.abort(error)
             raise
-        self.run.close()
+        self.close()
         return session
 
     def evaluate(self, set_number: int, metrics: list[custom.Function]) -> list[MetricValue]:
@@ -249,4 +250,11 @@ class Session:
         try:
             self.run.abort(cause)
         finally:
+            self.close()
+
+    def close(self) -> None:
+        """Give back the run's memory, and any connections that only it needed."""
+        try:
             self.run.close()
+        finally:
+            self._leave_cluster()

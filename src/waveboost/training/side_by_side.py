@@ -72,7 +72,7 @@ class SideBySide(Generic[Member]):
         try:
             for booster in self._boosters:
                 if self._keep is Keep.NOTHING:
-                    booster._session.run.close()
+                    booster._session.close()
                 else:
                     booster._end_training(keeps_sets=self._keep is Keep.MODELS_AND_SETS)
         except BaseException as late_error:
