@@ -5,7 +5,7 @@
 #pragma once
 #include "tree/workspace.cuh"
 
-constexpr int FEW = 64;  // values that are ranked by comparing each with all the others
+constexpr int FEW = 256;  // values that are ranked by comparing each with all the others
 
 // Of equal gains, the leftmost node is popped first.
 INLINE u64 key_of(float gain, i64 position) {
@@ -62,32 +62,27 @@ INLINE Cut fix_next_byte(Cut cut, const u64* values, int count) {
           cut.wanted - warp_max(above)};
 }
 
-// Ends the search. A warp ranks one member at a time.
+// Ends the search. A thread ranks one member: a block has a thread for each node, or more than FEW.
 INLINE Cut rank_the_few(Cut cut, const u64* values, int count) {
-  __shared__ u64 few[FEW];
+  __shared__ __align__(16) u64 few[FEW];
   __shared__ int gathered;
-  __shared__ Cut found;
-  if (threadIdx.x == 0) gathered = 0;
+  __shared__ int last;  // of the wanted members: how many lie above it << 16 | its place
+  if (threadIdx.x == 0) gathered = last = 0;
   __syncthreads();
   for (int at = threadIdx.x; at < count; at += blockDim.x)
     if (cut.has(values[at])) few[atomicAdd(&gathered, 1)] = values[at];
   __syncthreads();
-  for (int member = warp_index(); member < cut.members; member += blockDim.x / 32) {
-    int above = 0, equal = 0, equal_before = 0;
-#pragma unroll
-    for (int other = lane_index(); other < FEW; other += 32) {
-      const u64 value = other < cut.members ? few[other] : 0;
-      above += value > few[member];
-      equal += value == few[member];
-      equal_before += value == few[member] && other < member;
-    }
-    const int counts = warp_sum(above << 16 | equal << 8 | equal_before),
-              wanted = cut.wanted - (counts >> 16);
-    if (lane_index() == 0 && (counts & 255) + 1 == wanted)
-      found = {few[member], ~0ull, counts >> 8 & 255, wanted};
-  }
+  const u64 own = threadIdx.x < cut.members ? few[threadIdx.x] : 0;
+  int above = 0;
+  if (own)
+#pragma unroll 8
+    for (int other = 0; other < cut.members; other++) above += few[other] > own;
+  const int last_of_warp = warp_max(own && above < cut.wanted ? above << 16 | (int)threadIdx.x : 0);
+  if (lane_index() == 0) atomicMax(&last, last_of_warp);
   __syncthreads();
-  return found;
+  const u64 least = few[last & 0xffff];
+  const int wanted = cut.wanted - (last >> 16);
+  return {least, ~0ull, __syncthreads_count(own == least), wanted};
 }
 
 // `members` of the values are above zero, and at least that many are wanted.
