@@ -28,6 +28,7 @@ from waveboost.training.rounds import (
     name_features,
     run_rounds,
     with_arguments,
+    without_pauses,
 )
 from waveboost.training.session import training_config
 from waveboost.training.side_by_side import Keep, SideBySide
@@ -87,14 +88,15 @@ def train(
                 )
             return AccurateFit(params, config, train_set, named_sets, metrics, callbacks, init_model).run()
 
-        booster = started(params, train_set, init_model)
-        try:
-            _boost(booster, params, named_sets, metrics, callbacks)
-            if not keep_training_booster:
-                booster._keep_best_rounds()
-        except BaseException as error:
-            booster._abort(error)
-            raise
+        with without_pauses(config, metrics, callbacks):
+            booster = started(params, train_set, init_model)
+            try:
+                _boost(booster, params, named_sets, metrics, callbacks)
+                if not keep_training_booster:
+                    booster._keep_best_rounds()
+            except BaseException as error:
+                booster._abort(error)
+                raise
         return booster
 
 

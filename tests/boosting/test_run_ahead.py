@@ -7,6 +7,8 @@ import waveboost as lgb
 from waveboost.backends.cuda import workspace
 from waveboost.backends.cuda.backlog import CudaBacklog
 from waveboost.backends.cuda.growth import CudaGrowth
+from waveboost.backends.cuda.runtime import memory_pool
+from waveboost.backends.cuda.runtime.turns import Turns
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([RNG.normal(size=(500, 3)), RNG.integers(9, size=500)])
@@ -31,6 +33,7 @@ def blocks(monkeypatch):
     """The batches in each block that the host queues. The ring is short, so that it wraps."""
     sizes, mark = [], CudaBacklog.mark
     monkeypatch.setattr(workspace, "_BLOCK_BATCHES", 3)
+    monkeypatch.setattr(Turns, "is_contended", False)  # An earlier test's threads may have made it so.
     monkeypatch.setattr(CudaBacklog, "mark", lambda self, size: sizes.append(size) or mark(self, size))
     return sizes
 
@@ -59,6 +62,15 @@ def test_watched_rounds_run_in_blocks(cuda, blocks, name, monkeypatch):
     assert blocks == ([3] * 6 if "class" in name else grown_again if "without" in name else [3] * 4)
     assert_same(ours, fit("cpu", *FITS[name], rounds))
     assert (ours[0].current_iteration() < rounds) == ("without" in name)
+
+
+def test_a_fit_among_other_threads_takes_longer_blocks_and_less_of_the_card(cuda, blocks, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Turns, "is_contended", True)
+        patch.setattr(memory_pool._FreeQueue, "is_busy", lambda self: True)
+        ours = fit(cuda, *FITS["sampled"])
+    assert blocks == [12]
+    assert_same(ours, fit("cpu", *FITS["sampled"]))
 
 
 def test_the_classes_of_one_batch_are_measured(cuda, blocks):

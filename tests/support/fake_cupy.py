@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from waveboost.backends.cuda import backend
 from waveboost.backends.cuda.runtime import context, driver, early_launch, graph_loop
 
 _FIRST_HANDLE = 100
@@ -163,8 +164,10 @@ def installed(patch):
     patch.setattr(driver, "card_of", lambda gpu: driver.Card("NVIDIA H100", 90, 80 * 2**30, f"bus{gpu}"))
     patch.setattr(early_launch, "is_available", lambda architecture: False)
     patch.setattr(graph_loop, "is_available", lambda: False)
+    patch.setattr(backend, "_kept_pinned", kept_pinned := {})
     context.primary_context.cache_clear()
     try:
         yield machine
     finally:
+        kept_pinned.clear()
         context.primary_context.cache_clear()

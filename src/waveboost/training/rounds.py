@@ -1,8 +1,10 @@
 """The loop over rounds that `train` and `cv` share."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+from waveboost.backends.cuda.runtime.turns import TURNS
 from waveboost.callback import Callback, CallbackEnv, EarlyStopException, early_stopping, log_evaluation
 from waveboost.dataset import Dataset
 from waveboost.parameters import Config, canonicalize
@@ -79,6 +81,14 @@ def measured_sets(
     """The numbers of the sets that a loop evaluates, if nothing else in it can need the device."""
     may_need_device = (may_keep_model(each) or getattr(each, "before_iteration", False) for each in callbacks)
     return None if metrics or any(may_need_device) else set(numbers)
+
+
+def without_pauses(
+    config: Config, metrics: Sequence[object], callbacks: list[Callback]
+) -> AbstractContextManager[None]:
+    """Surrounds a fit. If it runs no code of the user's, it keeps its turn until it must wait for its GPU."""
+    is_ours = config.objective != "custom" and measured_sets((), metrics, callbacks) is not None
+    return TURNS.kept() if is_ours else nullcontext()
 
 
 def expect_rounds(session: Session, count: int, measured: set[int] | None = None) -> None:

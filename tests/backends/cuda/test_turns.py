@@ -54,6 +54,29 @@ def test_others_have_their_turns_while_a_gpu_is_waited_for(patient, other):
     assert seen == [True] and patient.give_up()
 
 
+def test_a_kept_turn_lasts_from_use_to_use_until_its_block_ends(patient):
+    with pytest.raises(ZeroDivisionError), patient.kept():
+        assert patient.take()
+        patient.end_use()
+        with patient.kept():
+            assert not patient.take()
+        is_held = patient._lock.locked()
+        raise ZeroDivisionError
+    assert is_held and not patient._lock.locked()
+
+
+def test_a_kept_turn_ends_when_it_is_overdue(patient, monkeypatch):
+    monkeypatch.setattr(turns, "_LONGEST_SECONDS", -1)
+    with patient.kept():
+        assert patient.take() and not patient.take() and not patient._lock.locked()
+
+
+def test_turns_are_contended_once_a_thread_has_had_to_wait(other):
+    fresh = turns.Turns()
+    assert fresh.take() and fresh.give_up() and fresh.take() and not fresh.is_contended
+    assert not other(fresh.take).result(10) and fresh._contended_until > 0
+
+
 @pytest.mark.parametrize("rows", [None, turns.MOST_ROWS, turns.MOST_ROWS + 1])
 def test_a_back_end_has_the_turn_while_it_is_entered_for_a_small_table(patient, monkeypatch, rows):
     monkeypatch.setattr(cuda_backend, "TURNS", patient)

@@ -126,7 +126,7 @@ class CudaBackend(Backend):
             self._entries.stack.append((*self._make_current(), began_turn))
         except BaseException:
             if began_turn:
-                TURNS.give_up()
+                TURNS.end_use()
             raise
         return self
 
@@ -148,7 +148,7 @@ class CudaBackend(Backend):
         stream.__exit__(None, None, None)  # CuPy puts back the stream of whichever GPU is current.
         self._context.restore(earlier)
         if began_turn:
-            TURNS.give_up()
+            TURNS.end_use()
         if exception[1] is not None:
             self._leave_with(exception[1])
 
@@ -331,6 +331,11 @@ class CudaBackend(Backend):
 
     def expect_table(self, rows: int) -> None:
         self._takes_turns = rows <= MOST_ROWS
+
+    @property
+    def waits_for_turns(self) -> bool:
+        """Whether small fits in other threads compete with this one for the interpreter."""
+        return self._takes_turns and TURNS.is_contended
 
     def reserve(self, size: int) -> None:
         self.memory.reserve(size)

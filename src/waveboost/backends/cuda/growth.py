@@ -41,6 +41,8 @@ _FLUSH_ROWS, _SMALL_FLUSH_ROWS = 2048, 512
 """Emptying a tile costs as much as adding this many rows to it. A small table has blocks to spare for it."""
 _PAIRED_GROUPS, _PAIRED_ROWS = 8, 200_000
 """From this many groups, or rows for each multiprocessor, two histogram blocks share one."""
+_SHORT_PART_ROWS = 512
+"""A block with so few rows takes half a multiprocessor, where the search can then start early."""
 _UNDIVIDED_SHARE = 4
 """A node this many times smaller than a block's part of the table does not unbalance the blocks."""
 _MIXED_SEARCH, _FEW_BINS = "splits/mixed_search", 128
@@ -142,7 +144,7 @@ class CudaTreeBuilder(TreeBuilder):
 
     def _parts(self, blocks_a_part: int, per_multiprocessor: int) -> int:
         """Into how many parts to cut the rows, so that the last blocks leave little of the card idle."""
-        resident = per_multiprocessor * self._backend.multiprocessors
+        resident = per_multiprocessor * self._space.multiprocessors
         blocks_a_part *= self._spec.batch
         choices = [max(1, waves * resident // blocks_a_part) for waves in (1, 2, 3)]
         busy = [parts * blocks_a_part / round_up(parts * blocks_a_part, resident) for parts in choices]
@@ -268,10 +270,11 @@ class CudaTreeBuilder(TreeBuilder):
             return _Tiling(self._parts(groups, 1), _THREADS, tiles)
         # Two blocks hide each other's waits, but each must add its tile to the same few histograms.
         many_rows = groups * self._rows.count > _PAIRED_ROWS * backend.multiprocessors
-        paired = many_rows or groups * self._spec.batch >= _PAIRED_GROUPS
+        paired = many_rows or self._space.is_crowded or groups * self._spec.batch >= _PAIRED_GROUPS
         per_multiprocessor = min(1 + paired, backend.shared_bytes_per_multiprocessor // (tiles * TILE_BYTES))
         parts = self._parts(groups, per_multiprocessor)
-        return _Tiling(parts, 1024 // per_multiprocessor, tiles)
+        is_short = self._rows.count <= parts * _SHORT_PART_ROWS
+        return _Tiling(parts, 512 if is_short else 1024 // per_multiprocessor, tiles)
 
     def _undivided_rows(self) -> int:
         """The most rows of a node whose histogram one block builds alone.

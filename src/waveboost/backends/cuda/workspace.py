@@ -37,6 +37,10 @@ _ALIGNMENT = 256
 _MESSAGE_COPIES, _OTHER_FOLDS = 2, 4
 _BLOCK_BATCHES, _BLOCK_BINS, _BLOCK_BYTES = 16, 2**27, 2**21
 """The host reads up to this many batches at once, if they take only milliseconds and little memory."""
+_BATCHES_AMONG_THREADS = 128
+"""The same where each block makes another thread take over the interpreter, which costs a millisecond."""
+_CROWDED_SHARE, _CROWDED_CELLS = 3, 2**23
+"""A table up to this size plans for a third of a card that other fits are using, so that they can overlap."""
 _DEFERRAL = 0.95
 """Nodes below this share of the last tree's weakest gain wait until the others are done."""
 _SMALL_DEFERRAL, _SMALL_CELLS = 0.7, 2**21
@@ -55,8 +59,11 @@ class Workspace:
         self._backend = backend
         self._spec = spec
         # Ranks must all plan alike, and their numbers of rows differ.
-        is_small = spec.rank_count == 1 and spec.batch * rows.count * len(spec.features) < _SMALL_CELLS
-        self._deferral = _SMALL_DEFERRAL if is_small else _DEFERRAL
+        cells = spec.batch * rows.count * len(spec.features) if spec.rank_count == 1 else np.inf
+        self._deferral = _SMALL_DEFERRAL if cells < _SMALL_CELLS else _DEFERRAL
+        self.is_crowded = cells < _CROWDED_CELLS and backend.memory.card.free_queue.is_busy()
+        self.multiprocessors = -(-backend.multiprocessors // (_CROWDED_SHARE if self.is_crowded else 1))
+        """Those that its kernels should fill."""
         self.plane_cells = round_up(max(spec.cells, 1), 16)
         self.node_capacity = round_up(spec.node_capacity + 1, 8)
         self.record = record(
@@ -148,7 +155,8 @@ class Workspace:
         """A ring with a slot for each batch that the host has queued and not yet read."""
         backend, spec = self._backend, self._spec
         work, size = spec.batch * rows * len(spec.features), spec.batch * spec.grown_type.itemsize
-        self.host_slots = 2 * max(1, min(_BLOCK_BATCHES, _BLOCK_BINS // max(work, 1), _BLOCK_BYTES // size))
+        most = _BATCHES_AMONG_THREADS if backend.waits_for_turns else _BLOCK_BATCHES
+        self.host_slots = 2 * max(1, min(most, _BLOCK_BINS // max(work, 1), _BLOCK_BYTES // size))
         self.rounds_on_host = backend.pinned(self.host_slots, ROUND)
         self.status = backend.pinned((self.host_slots, spec.batch), GROWTH_STATUS)
         self.grown_on_host = np.asarray(backend.pinned((self.host_slots, spec.batch), spec.grown_type))
@@ -251,5 +259,5 @@ class Workspace:
 
     def blocks(self, items: int, per_block: int, per_multiprocessor: int) -> int:
         """Blocks for each tree, such that those of the whole batch run at once."""
-        resident = per_multiprocessor * self._backend.multiprocessors // self._spec.batch
+        resident = per_multiprocessor * self.multiprocessors // self._spec.batch
         return max(1, min(-(-items // per_block), resident))

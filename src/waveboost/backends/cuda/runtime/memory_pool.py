@@ -126,10 +126,11 @@ class _FreeQueue:
 
     def _forget(self, block_end: "weakref.ref[BlockEnd]") -> None:
         self._block_ends.discard(block_end)
-        if self._dropped and not self._is_busy():
+        if self._dropped and not self.is_busy():
             self.flush()
 
-    def _is_busy(self) -> bool:
+    def is_busy(self) -> bool:
+        """Whether a fit has rounds queued on the GPU."""
         ends = [reference() for reference in self._block_ends.copy()]
         return any(end is not None and end.is_recent for end in ends)
 
@@ -137,7 +138,7 @@ class _FreeQueue:
         with self._lock:
             self._dropped.append(holder)
             self.size += size
-        if self.size > self._most_bytes or not self._is_busy():
+        if self.size > self._most_bytes or not self.is_busy():
             self.flush()
 
     def flush(self) -> None:
