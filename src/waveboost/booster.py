@@ -84,8 +84,12 @@ class Booster:
         config = with_target_count(config, train_set)
         given = overridden(train_set.get_params(), params)  # Once it is binned, a Dataset lists defaults too.
         session = Session(config, train_set, start_model)
-        self._reset(session, shown.after_start(given, train_set.schema), Predictor(config, session.gpu))
-        warn_of_idle_depth(config, params)
+        try:
+            self._reset(session, shown.after_start(given, train_set.schema), Predictor(config, session.gpu))
+            warn_of_idle_depth(config, params)
+        except BaseException as error:
+            session.abort(error)
+            raise
         objective = canonicalize(params).get("objective")
         self._objective = objective if callable(objective) else None
 

@@ -23,12 +23,12 @@ from waveboost.training.rounds import (
     expect_rounds,
     finish_rounds,
     gather_callbacks,
+    keeping_turn,
     may_keep_model,
     measured_sets,
     name_features,
     run_rounds,
     with_arguments,
-    without_pauses,
 )
 from waveboost.training.session import training_config
 from waveboost.training.side_by_side import Keep, SideBySide
@@ -88,7 +88,7 @@ def train(
                 )
             return AccurateFit(params, config, train_set, named_sets, metrics, callbacks, init_model).run()
 
-        with without_pauses(config, metrics, callbacks):
+        with keeping_turn(config, metrics, callbacks):
             booster = started(params, train_set, init_model)
             try:
                 _boost(booster, params, named_sets, metrics, callbacks)

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from waveboost.backends.cuda import backend
 from waveboost.backends.cuda.runtime import context, driver, early_launch, graph_loop
 
 _FIRST_HANDLE = 100
@@ -148,6 +147,7 @@ def _cuda_module(machine):
             getDevice=machine.get_device,
             setDevice=machine.set_device,
             hostAllocPortable=1,
+            hostAlloc=lambda size, flags: machine.call("hostAlloc"),
             streamCaptureModeRelaxed=2,
         ),
     )
@@ -164,10 +164,8 @@ def installed(patch):
     patch.setattr(driver, "card_of", lambda gpu: driver.Card("NVIDIA H100", 90, 80 * 2**30, f"bus{gpu}"))
     patch.setattr(early_launch, "is_available", lambda architecture: False)
     patch.setattr(graph_loop, "is_available", lambda: False)
-    patch.setattr(backend, "_kept_pinned", kept_pinned := {})
     context.primary_context.cache_clear()
     try:
         yield machine
     finally:
-        kept_pinned.clear()
         context.primary_context.cache_clear()

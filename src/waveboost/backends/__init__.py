@@ -1,9 +1,11 @@
 """The devices that waveboost runs on."""
 
+from contextlib import AbstractContextManager
+
 from waveboost.backends.interface.backend import Backend
 from waveboost.utils.interrupts import deferred_interrupt
 
-__all__ = ["Backend", "open_backend"]
+__all__ = ["Backend", "kept_turn", "open_backend"]
 
 
 @deferred_interrupt()
@@ -20,3 +22,10 @@ def open_backend(device_type: str, device: int = 0, threads: int = 0) -> Backend
     backend = discovery.open_gpu(device)
     backend.threads = threads
     return backend
+
+
+def kept_turn() -> AbstractContextManager[None]:
+    """In this block, a small fit on a GPU lets other threads' fits go on only while it waits for its GPU."""
+    from waveboost.backends.cuda.runtime.turns import TURNS
+
+    return TURNS.kept()

@@ -15,7 +15,7 @@ from waveboost.model.stacked import StackedTrees
 from waveboost.model.statistics import Statistic
 from waveboost.model.tree import CATEGORICAL, Tree
 from waveboost.parameters import Config, recorded
-from waveboost.structs.rows import BinLayout, FeatureBins
+from waveboost.structs.rows import BinLayout
 from waveboost.structs.schema import Schema
 
 
@@ -192,17 +192,9 @@ def new_model(config: Config, schema: Schema, layout: BinLayout, trees: Sequence
         objective="" if config.objective == "custom" else objective_text(config),
         average_output=config.boosting == "rf",
         schema=schema,
-        feature_infos=tuple(_feature_info(feature) for feature in layout.features),
+        feature_infos=tuple(feature.summary for feature in layout.features),
         parameters=recorded(config),
     )
-
-
-def _feature_info(feature: FeatureBins) -> str:
-    if feature.count <= 1:
-        return "none"
-    if feature.categories is not None:
-        return ":".join(map(str, [-1, *feature.categories.astype(np.int64).tolist()]))
-    return f"[{float(feature.lowest)!r}:{float(feature.highest)!r}]"
 
 
 def _whole(name: str, value: int) -> int:

@@ -63,9 +63,8 @@ class Member:
 
     def discard(self) -> None:
         """End the run without the work of putting its trees in a model."""
-        run = self.booster._session.run
-        run.finish()
-        run.close()
+        self.booster._session.run.finish()
+        self.booster._session.close()
 
     @property
     def is_cut_short(self) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 
 import numpy as np
 
@@ -35,7 +35,8 @@ def of_model(model: Model | None) -> str | None:
 
 
 def of_layout(layout: BinLayout) -> str:
-    return _digest(part for feature in layout.features for part in vars(feature).values() if part is not None)
+    parts = (getattr(feature, field.name) for feature in layout.features for field in fields(feature))
+    return _digest(part for part in parts if part is not None)
 
 
 def of_schema(schema: Schema) -> str:

@@ -74,7 +74,7 @@ def enter_network(params: Mapping[str, Any]) -> bool:
     if cluster.current() is not None:
         raise InputError("This thread is in a cluster already. Call free_network first, or leave its block.")
     cluster.set_current(_connect(config))
-    keep_connected(cluster.current())
+    keep_connected(cluster.current())  # Never released: only `leave_network` ends it.
     return True
 
 

@@ -48,7 +48,16 @@ class FeatureBins:
         assert self.edges is not None
         return len(self.edges) + (self.missing == Missing.NAN)
 
-    @property
+    @cached_property
+    def summary(self) -> str:
+        """Its categories or its range, as in the model format's `feature_infos`."""
+        if self.count <= 1:
+            return "none"
+        if self.categories is not None:
+            return ":".join(map(str, [-1, *self.categories.astype(np.int64).tolist()]))
+        return f"[{float(self.lowest)!r}:{float(self.highest)!r}]"
+
+    @cached_property
     def zero_bin(self) -> int:
         """The bin of the value 0, which sparse storage leaves out."""
         if self.categories is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from waveboost.backends.cuda.runtime.turns import TURNS
+from waveboost.backends import kept_turn
 from waveboost.callback import Callback, CallbackEnv, EarlyStopException, early_stopping, log_evaluation
 from waveboost.dataset import Dataset
 from waveboost.parameters import Config, canonicalize
@@ -79,16 +79,22 @@ def measured_sets(
     numbers: Iterable[int], metrics: Sequence[object], callbacks: list[Callback]
 ) -> set[int] | None:
     """The numbers of the sets that a loop evaluates, if nothing else in it can need the device."""
-    may_need_device = (may_keep_model(each) or getattr(each, "before_iteration", False) for each in callbacks)
-    return None if metrics or any(may_need_device) else set(numbers)
+    return None if _runs_user_code(metrics, callbacks) else set(numbers)
 
 
-def without_pauses(
+def _runs_user_code(metrics: Sequence[object], callbacks: list[Callback]) -> bool:
+    """Between rounds. A callback that comes before a round calls the user's schedule."""
+    return bool(metrics) or any(
+        may_keep_model(each) or getattr(each, "before_iteration", False) for each in callbacks
+    )
+
+
+def keeping_turn(
     config: Config, metrics: Sequence[object], callbacks: list[Callback]
 ) -> AbstractContextManager[None]:
-    """Surrounds a fit. If it runs no code of the user's, it keeps its turn until it must wait for its GPU."""
-    is_ours = config.objective != "custom" and measured_sets((), metrics, callbacks) is not None
-    return TURNS.kept() if is_ours else nullcontext()
+    """`kept_turn` for a whole fit, unless code of the user's could hold up other threads."""
+    may_be_slow = config.objective == "custom" or _runs_user_code(metrics, callbacks)
+    return nullcontext() if may_be_slow else kept_turn()
 
 
 def expect_rounds(session: Session, count: int, measured: set[int] | None = None) -> None:

@@ -66,13 +66,13 @@ class Session:
             self.run = start_training(config, train_set, start_model)
             machines.warn_of_copies(train_set.get_label)
             self._leave_cluster = machines.keep_connected(self.cluster)
-        self._warn_once(unused_fields(config, self.run.trainer.shards[0][0].targets))
-        self.monitor = FitMonitor(self.run, config, continues=self.first_round > 0)
         self._fields = [_fields_of(train_set)]
         self._model: Model | None = None
         self._leaf_edits: dict[tuple[int, int], float] = {}
         self._backends: dict[int | None, Backend] = {}
         try:
+            self._warn_once(unused_fields(config, self.run.trainer.shards[0][0].targets))
+            self.monitor = FitMonitor(self.run, config, continues=self.first_round > 0)
             self._start_model = None if start_model is None else recoded(start_model, train_set.schema)
             if start_model is not None:
                 warn_of_another_label(start_model, train_set.schema, config)

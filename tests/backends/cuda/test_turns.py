@@ -69,6 +69,9 @@ def test_a_kept_turn_ends_when_it_is_overdue(patient, monkeypatch):
     monkeypatch.setattr(turns, "_LONGEST_SECONDS", -1)
     with patient.kept():
         assert patient.take() and not patient.take() and not patient._lock.locked()
+        assert patient.take()
+        patient.end_use()
+        assert not patient._lock.locked()
 
 
 def test_turns_are_contended_once_a_thread_has_had_to_wait(other):

@@ -16,6 +16,7 @@ from waveboost.backends.cuda.runtime.allocation import (
     DriverAllocator,
     GpuMemoryError,
     is_out_of_memory,
+    keep_pinned_block,
 )
 from waveboost.backends.cuda.runtime.context import PrimaryContext, bound_to_gpu, current_gpu, primary_context
 from waveboost.backends.cuda.runtime.handles import Event, KernelArgument
@@ -52,8 +53,6 @@ _PERSISTING_CACHE_LIMIT = 6
 # Kernels stay loaded for the life of the process, by (device, file).
 _loaded: dict[tuple[int, str], dict[str, Any]] = {}
 _loading = threading.Lock()
-# The driver cuts small pinned blocks from a large one. A byte held for each GPU spares each fit pinning that.
-_kept_pinned: dict[int, PinnedBytes] = {}
 
 
 def _forget_locals(error: BaseException) -> None:
@@ -236,14 +235,10 @@ class CudaBackend(Backend):
 
     def pinned(self, shape: Shape, dtype: DTypeLike) -> np.ndarray:
         """Host memory that copies reach at full speed, and without holding up the host."""
-        if self.gpu not in _kept_pinned:
-            _kept_pinned[self.gpu] = self._pinned_bytes(1)
+        keep_pinned_block(self.gpu)
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return np.asarray(self._pinned_bytes(size)).view(dtype).reshape(shape)
-
-    def _pinned_bytes(self, size: int) -> PinnedBytes:
         memory = self.xp.cuda.PinnedMemory(max(size, 1), self.xp.cuda.runtime.hostAllocPortable)
-        return PinnedBytes(memory, size, self._context)
+        return np.asarray(PinnedBytes(memory, size, self._context)).view(dtype).reshape(shape)
 
     def clear(self, array: Array) -> None:
         if array.nbytes:

@@ -42,7 +42,7 @@ _FLUSH_ROWS, _SMALL_FLUSH_ROWS = 2048, 512
 _PAIRED_GROUPS, _PAIRED_ROWS = 8, 200_000
 """From this many groups, or rows for each multiprocessor, two histogram blocks share one."""
 _SHORT_PART_ROWS = 512
-"""A block with so few rows takes half a multiprocessor, where the search can then start early."""
+"""Up to this many rows, a histogram block has 512 threads, so that the search has room to start early."""
 _UNDIVIDED_SHARE = 4
 """A node this many times smaller than a block's part of the table does not unbalance the blocks."""
 _MIXED_SEARCH, _FEW_BINS = "splits/mixed_search", 128

@@ -37,8 +37,8 @@ _ALIGNMENT = 256
 _MESSAGE_COPIES, _OTHER_FOLDS = 2, 4
 _BLOCK_BATCHES, _BLOCK_BINS, _BLOCK_BYTES = 16, 2**27, 2**21
 """The host reads up to this many batches at once, if they take only milliseconds and little memory."""
-_BATCHES_AMONG_THREADS = 128
-"""The same where each block makes another thread take over the interpreter, which costs a millisecond."""
+_BATCHES_AMONG_THREADS = 48
+"""In place of `_BLOCK_BATCHES` while threads compete, since each wait for a block then switches threads."""
 _CROWDED_SHARE, _CROWDED_CELLS = 3, 2**23
 """A table up to this size plans for a third of a card that other fits are using, so that they can overlap."""
 _DEFERRAL = 0.95

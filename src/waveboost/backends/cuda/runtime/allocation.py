@@ -1,5 +1,6 @@
 """Blocks of memory from the driver, on the current GPU or in host memory that it can address."""
 
+from functools import cache
 from typing import Any, Protocol
 
 from waveboost.backends.memory_errors import format_bytes
@@ -15,6 +16,14 @@ class GpuMemoryError(MemoryError):
 
 def is_out_of_memory(error: BaseException) -> bool:
     return type(error).__module__.startswith("cupy") and getattr(error, "status", None) == _OUT_OF_MEMORY
+
+
+@cache
+def keep_pinned_block(current_gpu: int) -> None:
+    """Pin one byte for good. The driver cuts small allocations from its block, so fits need not pin one."""
+    import cupy
+
+    cupy.cuda.runtime.hostAlloc(1, cupy.cuda.runtime.hostAllocPortable)
 
 
 class Allocator(Protocol):

@@ -54,6 +54,7 @@ class Turns:
         """Returns whether this began a turn: the thread may have one, or may have to go on without."""
         if self._own.has_turn:
             if self._own.keeps_turn and time.monotonic() > self._due:
+                self._own.keeps_turn = False  # Or it would take the next turn too, before any waiter wakes.
                 self.give_up()
             return False
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS

@@ -13,7 +13,7 @@ enum BinSource {
 
 // Where the sums of a wide gradient's low plane lie, in words from those of its high plane.
 enum LowSums {
-  IN_TURN = 0,      // in the same place, in a later pass
+  IN_TURN = 0,       // in the same place, in a later pass
   SECOND_HALF = 16,  // of the tile, which a row of 16 features leaves free
   SECOND_TILE = TILE_WORDS,
 };
@@ -119,14 +119,15 @@ INLINE void take_words(u32* words, int (&taken)[4]) {
 // Calls emit(cell's number, sums) for the cells of the tiles. A warp takes 16 bins of 8 features at a time: a
 // compromise between the banks and the histogram's cache lines.
 template <bool CLEAR, bool WIDE, typename Emit>
-INLINE void for_each_cell(const Workspace& space, u32* tile, int group, int shift, LowSums low_sums, Emit emit) {
+INLINE void for_each_cell(const Workspace& space, u32* tile, int group, int shift, LowSums low_sums,
+                          Emit emit) {
   constexpr int BINS = 16, QUADS = 32 / BINS, WARPS_ACROSS = 8 / QUADS;
   const int first_lane = (warp_index() % WARPS_ACROSS * QUADS + lane_index() % QUADS) * 4;
   const int4* lanes = (const int4*)(space.lane_cells + 2 * (group * 32 + first_lane));
   const int4 low = __ldg(lanes), high = __ldg(lanes + 1);
   const int first_cells[4] = {low.x, low.z, high.x, high.z}, bins[4] = {low.y, low.w, high.y, high.w};
   __syncthreads();
-  if (low_sums == SECOND_HALF && first_lane >= SECOND_HALF) return;
+  if (low_sums == SECOND_HALF && first_lane >= 16) return;
 #pragma unroll 1
   for (int bin = warp_index() / WARPS_ACROSS * BINS + lane_index() / QUADS; bin < 256;
        bin += blockDim.x / 8) {

@@ -89,8 +89,8 @@ struct Router {
 
   INLINE u32 job_of(u32 place) const { return job_of_node[place & ~OUT_OF_BAG<Place>]; }
 
-  // Fetches what decides the turns of some rows: a bin, or at a categorical split the side itself. `row_at(k)`
-  // is a stored row. Each step takes all the rows, so that its loads are in flight together.
+  // Fetches what decides the turns of some rows: a bin, or at a categorical split the side itself.
+  // `row_at(k)` is a stored row. Each step takes all the rows, so that its loads are in flight together.
   template <int COUNT, typename RowAt>
   INLINE void look_up(const u32 (&jobs)[COUNT], RowAt row_at, u32 (&bins)[COUNT]) const {
     const Table& table = space.table;

@@ -5,8 +5,8 @@
 
 constexpr int THREADS = 256;
 constexpr int QUADS = 2;  // of four neighbouring rows, for each thread
-constexpr int OWN_ROWS = 4 * QUADS;
-constexpr int TILE_ROWS = OWN_ROWS * THREADS;
+constexpr int ROWS_A_THREAD = 4 * QUADS;
+constexpr int TILE_ROWS = ROWS_A_THREAD * THREADS;
 constexpr int COUNTERS = 2 * MAX_JOBS;
 constexpr int CLEARED_CELLS = 8 * THREADS;
 
@@ -104,7 +104,7 @@ INLINE void write_list(const Workspace& space, const Stage& stage, u32 tile_star
 
 // So that a view's bins wait for one trip to memory, and not two.
 INLINE void prefetch_stored_rows(const Table& table, u32 tile_start) {
-  const u32 row = tile_start + OWN_ROWS * threadIdx.x;
+  const u32 row = tile_start + ROWS_A_THREAD * threadIdx.x;
   if (row < table.rows) prefetch(table.stored_rows + row);
 }
 
@@ -129,12 +129,12 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
   const int copy_bits = min(5, __clz(children - 1) - __clz(COUNTERS - 1));
 
   for (; tile_start < rows; tile_start += step, own_quads += step / 4) {
-    u32 jobs[OWN_ROWS], stored[OWN_ROWS], bins[OWN_ROWS], tickets[QUADS][4];
+    u32 jobs[ROWS_A_THREAD], stored[ROWS_A_THREAD], bins[ROWS_A_THREAD], tickets[QUADS][4];
     uint4 planes[QUADS] = {};
     bool moves[QUADS] = {};
     auto row_at = [&](int k) { return (u64)(tile_start + 4 * threadIdx.x) + k / 4 * 4 * THREADS + k % 4; };
 #pragma unroll
-    for (int k = 0; k < OWN_ROWS; k++) {
+    for (int k = 0; k < ROWS_A_THREAD; k++) {
       stored[k] = row_at(k);
       jobs[k] = router.job_of(coming[k / 4].at(k % 4));
       moves[k / 4] |= jobs[k] != NO_JOB;
@@ -151,7 +151,8 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
 #pragma unroll
       for (int k = 0; k < 4; k++) {
         places[k] = coming[quad].at(k);
-        tickets[quad][k] = turn_row(router, stage, places[k], jobs[4 * quad + k], bins[4 * quad + k], copy_bits);
+        tickets[quad][k] =
+            turn_row(router, stage, places[k], jobs[4 * quad + k], bins[4 * quad + k], copy_bits);
       }
       if (moves[quad]) own_quads[quad * THREADS] = Quad<Place>::of(places);
       if (tile_start + step < rows) coming[quad] = own_quads[step / 4 + quad * THREADS];
