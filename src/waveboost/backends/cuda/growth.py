@@ -52,6 +52,8 @@ _HOST_HISTOGRAM, _HOST_RANGE_ROWS = "histograms/host_histogram", 2**18
 _HARMLESS_RESERVE = 1 / 3
 """Of the L2 cache. The driver itself may set aside a little."""
 _ROUTE_THREADS = 256
+_CLEARED_CELLS = 8192
+"""By each block that routes, in the widest wave."""
 _SPARE_ROUTE_BLOCKS = 64
 """Blocks without rows, which make the nodes and clear their histograms while the others route."""
 _THREADS = MAX_JOBS
@@ -73,6 +75,15 @@ def _search_file(spec: GrowthSpec) -> str:
     if spec.rule("extra_trees") or (bins[is_numeric] > 256).any():
         return "splits/plain_search"
     return _MIXED_SEARCH if (bins[~is_numeric] <= _FEW_BINS).any() else "splits/usual_search"
+
+
+def _routing(backend: CudaBackend, spec: GrowthSpec, rows: BinnedRows) -> tuple[str, int]:
+    """The file of `route_rows`, and the rows in its tiles."""
+    if rows.view is not None:
+        return "rows/view_route", ROUTE_TILE_ROWS
+    if spec.batch * rows.count <= backend.multiprocessors * ROUTE_TILE_ROWS // 2:
+        return "rows/short_route", ROUTE_TILE_ROWS // 2
+    return "rows/route", ROUTE_TILE_ROWS
 
 
 def _warn_of_reserved_cache(backend: CudaBackend, table_bytes: int) -> None:
@@ -97,7 +108,7 @@ class CudaTreeBuilder(TreeBuilder):
         self._spec = spec
         self._rows = rows
         self._search_file = _search_file(spec)
-        self._route_file = "rows/route" if rows.view is None else "rows/view_route"
+        self._route_file, self._route_tile_rows = _routing(backend, spec, rows)
         self._few_bins = _FEW_BINS * (self._search_file == _MIXED_SEARCH)
         self._has_large_sets = bool(
             (spec.features["bins"][spec.features["category_slot"] >= 0] > self._few_bins).any()
@@ -225,10 +236,10 @@ class CudaTreeBuilder(TreeBuilder):
         self._build_histograms("root")
 
     def build_children(self) -> None:
-        jobs = self._spec.rule("max_jobs")
-        spare_rows = min(jobs, _SPARE_ROUTE_BLOCKS) * ROUTE_TILE_ROWS
-        work = max(self._rows.count + spare_rows, self._space.plane_cells * jobs // 4)
-        blocks = self._space.blocks(work, ROUTE_TILE_ROWS, 1024 // _ROUTE_THREADS)
+        jobs, tiles = self._spec.rule("max_jobs"), -(-self._rows.count // self._route_tile_rows)
+        to_clear = -(-self._space.plane_cells * jobs // _CLEARED_CELLS)
+        wanted = max(tiles + min(jobs, _SPARE_ROUTE_BLOCKS), to_clear)
+        blocks = self._space.blocks(wanted, 1, 1024 // _ROUTE_THREADS)
         self._space.launch(
             self._route_file, "route_rows", (blocks, 1), _ROUTE_THREADS, shared=self._node_table_bytes()
         )

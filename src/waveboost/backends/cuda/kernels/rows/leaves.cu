@@ -83,9 +83,9 @@ INLINE void sum_rows(const Workspace& space, const LeafSums& sums, uint2* routes
     for (int k = 0; k < ROWS_IN_FLIGHT; k++) {
       held[k] = coming[k];
       jobs[k] = router.job_of(held[k]);
+      bins[k] = router.bin_of(jobs[k], stored[k]);
       pairs[k] = __ldcs(gradients + min(first + k * THREADS, end - 1));
     }
-    router.look_up(jobs, [&](int k) { return stored[k]; }, bins);
     fetch_places(first + ROWS_IN_FLIGHT * THREADS);
 #pragma unroll
     for (int k = 0; k < ROWS_IN_FLIGHT; k++) {

@@ -89,37 +89,16 @@ struct Router {
 
   INLINE u32 job_of(u32 place) const { return job_of_node[place & ~OUT_OF_BAG<Place>]; }
 
-  // Fetches what decides the turns of some rows: a bin, or at a categorical split the side itself.
-  // `row_at(k)` is a stored row. Each step takes all the rows, so that its loads are in flight together.
-  template <int COUNT, typename RowAt>
-  INLINE void look_up(const u32 (&jobs)[COUNT], RowAt row_at, u32 (&bins)[COUNT]) const {
-    const Table& table = space.table;
-#pragma unroll
-    for (int k = 0; k < COUNT; k++) {
-      const u32 source = routes[jobs[k]].x;
-      const u8* bin = table.byte_columns + row_at(k) + (u64)(source & COLUMN_MASK) * (u32)table.stride;
-      const bool is_byte = (jobs[k] != NO_JOB) & (SIMPLE || !(source & (SHORT_COLUMN | SPARSE)));
-      bins[k] = is_byte ? __ldcs(bin) : 0;  // Read once, so it should not push the lists out of the cache.
-    }
-    if (SIMPLE) return;
-    if (table.row_starts || table.short_columns)
-#pragma unroll
-      for (int k = 0; k < COUNT; k++)
-        if (const u32 source = routes[jobs[k]].x; source & (SHORT_COLUMN | SPARSE))
-          bins[k] = bin_at(table, source, row_at(k));
-    u32 words[COUNT];
-#pragma unroll
-    for (int k = 0; k < COUNT; k++) {
-      const uint2 route = routes[jobs[k]];
-      const u32* word = space.sets + (u64)route.y * (u32)space.rules.set_words + bins[k] / 32;
-      words[k] = route.x & CATEGORIES ? __ldg(word) : 0;
-    }
-#pragma unroll
-    for (int k = 0; k < COUNT; k++)
-      bins[k] = routes[jobs[k]].x & CATEGORIES ? ~words[k] >> bins[k] % 32 & 1 : bins[k];
+  // The bin that decides the turn of stored row `first_row + later`.
+  INLINE u32 bin_of(u32 job, u32 first_row, int later = 0) const {
+    const u32 source = routes[job].x;
+    if (!SIMPLE) return job == NO_JOB ? 0 : bin_at(space.table, source, first_row + later);
+    const u8* bin =
+        space.table.byte_columns + first_row + (u64)(source & COLUMN_MASK) * (u32)space.table.stride + later;
+    return job == NO_JOB ? 0 : __ldcs(bin);  // Read once, so it should not push the lists out of the cache.
   }
 
   INLINE u32 side_of(uint2 route, u32 bin) const {
-    return !SIMPLE && route.x & CATEGORIES ? bin : above_threshold(route, bin);
+    return SIMPLE ? above_threshold(route, bin) : goes_right(route, bin, space.sets, space.rules.set_words);
   }
 };

@@ -4,9 +4,7 @@
 #include "tree/children.cuh"
 
 constexpr int THREADS = 256;
-constexpr int QUADS = 2;  // of four neighbouring rows, for each thread
-constexpr int ROWS_A_THREAD = 4 * QUADS;
-constexpr int TILE_ROWS = ROWS_A_THREAD * THREADS;
+constexpr int MOST_QUADS = 2;  // of four neighbouring rows, for each thread
 constexpr int COUNTERS = 2 * MAX_JOBS;
 constexpr int CLEARED_CELLS = 8 * THREADS;
 
@@ -32,7 +30,7 @@ struct __align__(16) Stage {
   u32 targets[COUNTERS];  // by child: from a position here to a position in the list
   u16 starts[COUNTERS + 32];
   u32 scratch[32];
-  uint2 entries[TILE_ROWS];  // (counter << 16 | row in the tile, high plane)
+  uint2 entries[4 * MOST_QUADS * THREADS];  // (counter << 16 | row in the tile, high plane)
 };
 
 INLINE void clear_built_histograms(const Workspace& space, int block) {
@@ -104,12 +102,13 @@ INLINE void write_list(const Workspace& space, const Stage& stage, u32 tile_star
 
 // So that a view's bins wait for one trip to memory, and not two.
 INLINE void prefetch_stored_rows(const Table& table, u32 tile_start) {
-  const u32 row = tile_start + ROWS_A_THREAD * threadIdx.x;
+  const u32 row = tile_start + 4 * MOST_QUADS * threadIdx.x;
   if (row < table.rows) prefetch(table.stored_rows + row);
 }
 
-template <typename Place, bool SIMPLE, bool VIEW>
+template <typename Place, bool SIMPLE, bool VIEW, int QUADS>
 INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) {
+  constexpr int TILE_ROWS = 4 * QUADS * THREADS;
   const u32 rows = space.table.rows, step = gridDim.x * TILE_ROWS;
   u32 tile_start = blockIdx.x * TILE_ROWS;
   if (tile_start >= rows) return;
@@ -129,21 +128,23 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
   const int copy_bits = min(5, __clz(children - 1) - __clz(COUNTERS - 1));
 
   for (; tile_start < rows; tile_start += step, own_quads += step / 4) {
-    u32 jobs[ROWS_A_THREAD], stored[ROWS_A_THREAD], bins[ROWS_A_THREAD], tickets[QUADS][4];
+    u32 jobs[QUADS][4], bins[QUADS][4], tickets[QUADS][4];
     uint4 planes[QUADS] = {};
-    bool moves[QUADS] = {};
-    auto row_at = [&](int k) { return (u64)(tile_start + 4 * threadIdx.x) + k / 4 * 4 * THREADS + k % 4; };
+    bool moves[QUADS];
 #pragma unroll
-    for (int k = 0; k < ROWS_A_THREAD; k++) {
-      stored[k] = row_at(k);
-      jobs[k] = router.job_of(coming[k / 4].at(k % 4));
-      moves[k / 4] |= jobs[k] != NO_JOB;
+    for (int quad = 0; quad < QUADS; quad++) {
+      const u32 first_row = tile_start + 4 * (quad * THREADS + threadIdx.x);
+      u32 stored[4] = {first_row, first_row + 1, first_row + 2, first_row + 3};
+      if (VIEW) find_stored_rows(space.table, stored);
+#pragma unroll
+      for (int k = 0; k < 4; k++) {
+        jobs[quad][k] = router.job_of(coming[quad].at(k));
+        bins[quad][k] =
+            VIEW ? router.bin_of(jobs[quad][k], stored[k]) : router.bin_of(jobs[quad][k], first_row, k);
+      }
+      moves[quad] = !(jobs[quad][0] & jobs[quad][1] & jobs[quad][2] & jobs[quad][3] & NO_JOB);
+      if (moves[quad]) planes[quad] = __ldg((const uint4*)(space.high_planes + first_row));
     }
-    if (VIEW) find_stored_rows(space.table, stored);
-#pragma unroll
-    for (int quad = 0; quad < QUADS; quad++)
-      if (moves[quad]) planes[quad] = *(const uint4*)(space.high_planes + row_at(4 * quad));
-    router.look_up(jobs, [&](int k) { return VIEW ? stored[k] : row_at(k); }, bins);
     __syncwarp();  // Keeps the compiler from sinking the later loads below the first use.
 #pragma unroll
     for (int quad = 0; quad < QUADS; quad++) {
@@ -151,8 +152,7 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
 #pragma unroll
       for (int k = 0; k < 4; k++) {
         places[k] = coming[quad].at(k);
-        tickets[quad][k] =
-            turn_row(router, stage, places[k], jobs[4 * quad + k], bins[4 * quad + k], copy_bits);
+        tickets[quad][k] = turn_row(router, stage, places[k], jobs[quad][k], bins[quad][k], copy_bits);
       }
       if (moves[quad]) own_quads[quad * THREADS] = Quad<Place>::of(places);
       if (tile_start + step < rows) coming[quad] = own_quads[step / 4 + quad * THREADS];
@@ -178,13 +178,14 @@ INLINE void route_tiles(const Workspace& space, Stage& stage, u16* shared_jobs) 
 }
 
 // Dynamic shared memory holds a 16-bit job for each node, if places are short.
-template <bool VIEW>
+template <bool VIEW, int QUADS = MOST_QUADS>
 INLINE void route_wave(const Workspace& space) {
   __shared__ Stage stage;
   extern __shared__ __align__(16) u16 shared_jobs[];
-  if (is_simple(space)) route_tiles<u16, true, VIEW>(space, stage, shared_jobs);
-  else if (space.node_capacity <= SHORT_PLACES) route_tiles<u16, false, VIEW>(space, stage, shared_jobs);
-  else route_tiles<u32, false, VIEW>(space, stage, shared_jobs);
+  if (is_simple(space)) route_tiles<u16, true, VIEW, QUADS>(space, stage, shared_jobs);
+  else if (space.node_capacity <= SHORT_PLACES)
+    route_tiles<u16, false, VIEW, QUADS>(space, stage, shared_jobs);
+  else route_tiles<u32, false, VIEW, QUADS>(space, stage, shared_jobs);
   await_inputs();  // For the blocks with no rows.
   if (space.state->finished) return;
   // The last blocks go first, since they have the fewest tiles to route.
