@@ -280,8 +280,8 @@ def test_a_rank_that_had_to_dial_again_frees_its_port_without_the_collector(port
         gc.enable()
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_a_fit_frees_its_port_though_its_frames_are_kept(ports, fails):
+@pytest.mark.parametrize(("preset", "fails"), [("none", False), ("none", True), ("accurate", False)])
+def test_a_fit_frees_its_port_though_its_frames_are_kept(ports, preset, fails):
     kept = []
 
     def keep_frames(env):
@@ -291,7 +291,9 @@ def test_a_fit_frees_its_port_though_its_frames_are_kept(ports, fails):
 
     def train(rank):
         rows = lgb.Dataset(*map(share_of(2 * rank), (X, y)))
-        return lgb.train(PARAMS | listed(ports[:2], rank), rows, 2, callbacks=[keep_frames])
+        return lgb.train(
+            PARAMS | listed(ports[:2], rank) | {"preset": preset}, rows, 2, callbacks=[keep_frames]
+        )
 
     results = outcomes(train, range(2))
     assert kept and [isinstance(result, Exception) for result in results] == [fails] * 2
