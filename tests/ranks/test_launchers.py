@@ -3,7 +3,9 @@
 import contextvars
 import gc
 import inspect
+import pickle
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -81,6 +83,32 @@ def test_ranks_build_the_model_of_one_thread_and_may_meet_again(address, capsys)
     log = capsys.readouterr().out
     assert "Training on 3 ranks" in log and SECRET not in log + expected(rounds=2)["model"]
     assert not open_clusters()
+
+
+@pytest.mark.timeout(150)
+@pytest.mark.parametrize(
+    ("device_type", "collective", "route"),
+    [
+        ("cpu", "host", "the host"),
+        pytest.param("cuda", "nccl", "NCCL", marks=pytest.mark.gpu),
+        pytest.param("cuda", "peer", "peer memory", marks=pytest.mark.gpu),
+    ],
+)
+def test_processes_build_the_model_of_one_thread(ports, tmp_path, device_type, collective, route):
+    wanted = expected(stops_early=True)
+    command = [sys.executable, PROGRAM.with_name("torchrun_program.py"), device_type, collective, tmp_path]
+    shared = child_environment() | {
+        "WORLD_SIZE": "3",
+        "MASTER_ADDR": HOST,
+        "MASTER_PORT": str(ports[0] - 1000),
+    }
+    with ExitStack() as stack:
+        children = [subprocess.Popen(command, env=shared | {"RANK": str(rank)}) for rank in range(3)]
+        for child in children:
+            stack.callback(child.kill)
+        assert [child.wait() for child in children] == [0] * 3
+    assert [pickle.loads((tmp_path / f"result-{rank}").read_bytes()) for rank in range(3)] == [wanted] * 3
+    assert (tmp_path / "route-0").read_text() == route
 
 
 def test_the_ranks_train_again_after_an_error(address):
