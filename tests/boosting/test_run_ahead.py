@@ -65,11 +65,18 @@ def test_watched_rounds_run_in_blocks(cuda, blocks, name, monkeypatch):
 
 
 def test_a_fit_among_other_threads_takes_longer_blocks_and_less_of_the_card(cuda, blocks, monkeypatch):
+    shares, plan = set(), workspace.Workspace.plan
+
+    def noting_share(space, *arguments):
+        shares.add(space.multiprocessors / space._backend.multiprocessors)
+        plan(space, *arguments)
+
     with monkeypatch.context() as patch:
+        patch.setattr(workspace.Workspace, "plan", noting_share)
         patch.setattr(Turns, "is_contended", True)
         patch.setattr(memory_pool._FreeQueue, "is_busy", lambda self: True)
         ours = fit(cuda, *FITS["sampled"])
-    assert blocks == [12]
+    assert blocks == [12] and max(shares) <= 0.5
     assert_same(ours, fit("cpu", *FITS["sampled"]))
 
 
