@@ -25,6 +25,7 @@ class CpuSortedKeys(SortedKeys):
         self.keys.sort()
 
     def weigh(self, probes: np.ndarray, with_ties: bool, weights_below: np.ndarray) -> None:
+
         def weigh_span(span: slice) -> None:
             order = np.argsort(probes[span])  # Searches in rising order stay in the cache.
             rising = probes[span][order]

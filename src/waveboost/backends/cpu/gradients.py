@@ -193,6 +193,7 @@ class CpuGradients(CpuOperations, GradientOperations):
         return write
 
     def softmax_writer(self, targets: StoredTargets, classes: int) -> GradientWriter:
+
         def write(scores: np.ndarray, gradients: np.ndarray) -> None:
             pairs = gradients.reshape(classes, 2 * targets.count)
 

@@ -150,6 +150,7 @@ class CpuMetrics(CpuOperations, MetricOperations):
     def loss_sum(
         self, targets: StoredTargets, loss: RowLoss, option: float, output: LinkFunction
     ) -> MetricSum:
+
         def write_terms(scores: np.ndarray, span: slice, terms: np.ndarray) -> None:
             labels, weights = targets.labels[span], targets.weights_in(span)
             if loss < RowLoss.MULTI_LOGLOSS:

@@ -295,6 +295,7 @@ class CpuQueries(Queries):
         return total
 
     def map_sum(self, cutoffs: Sequence[int], weights: np.ndarray) -> MetricSum:
+
         def total(scores: np.ndarray) -> np.ndarray:
             self._sort(scores[0])
             return _sum_rows(self._by_cutoff(_write_average_precisions, cutoffs) * weights)

@@ -93,6 +93,7 @@ class CpuSampling(CpuOperations, SamplingOperations):
     def write_importances(
         self, gradients: np.ndarray, numbers: RowNumbers, row_bits: int, keys: np.ndarray
     ) -> None:
+
         def write(span: slice) -> None:
             _write_importances(gradients, span.start, numbers.first, row_bits, keys[span])
 

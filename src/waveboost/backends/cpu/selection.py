@@ -105,6 +105,7 @@ class CpuSelection(CpuOperations, SelectionOperations):
         """Make the operations ready, so that no round has to."""
 
     def write_residuals(self, targets: StoredTargets, scores: np.ndarray | None, keys: np.ndarray) -> None:
+
         def write(span: slice) -> None:
             _write_residuals(targets.labels[span], _part(scores, span, _NO_SCORES), keys[span])
 
@@ -119,6 +120,7 @@ class CpuSelection(CpuOperations, SelectionOperations):
         shift: int,
         counts: np.ndarray,
     ) -> None:
+
         def count(span: slice) -> np.ndarray:
             own = np.zeros_like(counts)
             _count_digits(
@@ -148,6 +150,7 @@ class CpuSelection(CpuOperations, SelectionOperations):
         search: np.ndarray,
         neighbours: np.ndarray,
     ) -> None:
+
         def find(span: slice) -> np.ndarray:
             own = neighbours.copy()
             _find_neighbours(

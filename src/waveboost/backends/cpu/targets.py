@@ -61,6 +61,7 @@ class CpuTargets(CpuOperations, TargetOperations):
     def sum_terms(
         self, targets: StoredTargets, term: RowTerm, parameters: Sequence[float], weighted: bool
     ) -> np.ndarray:
+
         def write(parameter: float, span: slice, terms: np.ndarray) -> None:
             weights = targets.weights_in(span) if weighted else None
             _write_terms(int(term), float(parameter), targets.labels[span], weights, terms)
