@@ -332,6 +332,11 @@ class CudaBackend(Backend):
         """Whether small fits in other threads compete with this one for the interpreter."""
         return self._takes_turns and TURNS.is_contended
 
+    @property
+    def is_card_busy(self) -> bool:
+        """Whether any fit of this process has rounds queued on the GPU."""
+        return self.memory.card.free_queue.is_busy()
+
     def reserve(self, size: int) -> None:
         self.memory.reserve(size)
 

@@ -12,7 +12,7 @@ from waveboost.backends.cuda.gradients import USUAL_FORMULAS, PointwiseWriter
 from waveboost.backends.cuda.ordering import CudaRowSorter
 from waveboost.backends.cuda.packed_rows import GROUP, TILE_BYTES, Page, packed_row_bytes
 from waveboost.backends.cuda.peers import PeerExchange, Peers
-from waveboost.backends.cuda.runtime.loops import round_up
+from waveboost.backends.cuda.runtime.loops import covering_grid, round_up
 from waveboost.backends.cuda.workspace import ROUTE_TILE_ROWS, SHORT_PLACES, Workspace
 from waveboost.backends.interface.gradients import GradientWriter
 from waveboost.backends.interface.growth import (
@@ -52,8 +52,8 @@ _HOST_HISTOGRAM, _HOST_RANGE_ROWS = "histograms/host_histogram", 2**18
 _HARMLESS_RESERVE = 1 / 3
 """Of the L2 cache. The driver itself may set aside a little."""
 _ROUTE_THREADS = 256
-_CLEARED_CELLS = 8192
-"""By each block that routes, in the widest wave."""
+_ROUTE_BLOCK_CELLS = 8192
+"""The most histogram cells that each block which routes should have to clear, in the widest wave."""
 _SPARE_ROUTE_BLOCKS = 64
 """Blocks without rows, which make the nodes and clear their histograms while the others route."""
 _THREADS = MAX_JOBS
@@ -236,8 +236,8 @@ class CudaTreeBuilder(TreeBuilder):
         self._build_histograms("root")
 
     def build_children(self) -> None:
-        jobs, tiles = self._spec.rule("max_jobs"), -(-self._rows.count // self._route_tile_rows)
-        to_clear = -(-self._space.plane_cells * jobs // _CLEARED_CELLS)
+        jobs, tiles = self._spec.rule("max_jobs"), covering_grid(self._rows.count, self._route_tile_rows)
+        to_clear = covering_grid(self._space.plane_cells * jobs, _ROUTE_BLOCK_CELLS)
         wanted = max(tiles + min(jobs, _SPARE_ROUTE_BLOCKS), to_clear)
         blocks = self._space.blocks(wanted, 1, 1024 // _ROUTE_THREADS)
         self._space.launch(

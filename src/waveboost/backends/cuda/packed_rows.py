@@ -56,8 +56,8 @@ class PackedRows:
         self.pages = [
             Page(first, array.shape[1], array) for first, array in zip(first_lanes, arrays, strict=True)
         ]
-        self.row_bytes, self.reads_columns = wanted, held < wanted
-        if self.reads_columns:
+        self.row_bytes = wanted
+        if held < wanted:
             self._leave_in_columns(held)
         self.column_features = np.flatnonzero(dense & ~self._packable).astype(np.int32)
 
@@ -71,6 +71,10 @@ class PackedRows:
         most = packed_row_bytes(packable) * (0.8 if self._rows.view is None else 0.5)
         self.repacks = selected <= most and packable > 0
         return selected if self.repacks else packed_row_bytes(packable)
+
+    @property
+    def reads_columns(self) -> bool:
+        return any(page.bins is None for page in self.pages)
 
     @property
     def _count(self) -> int:

@@ -61,7 +61,7 @@ class Workspace:
         # Ranks must all plan alike, and their numbers of rows differ.
         cells = spec.batch * rows.count * len(spec.features) if spec.rank_count == 1 else np.inf
         self._deferral = _SMALL_DEFERRAL if cells < _SMALL_CELLS else _DEFERRAL
-        self.is_crowded = cells < _CROWDED_CELLS and backend.memory.card.free_queue.is_busy()
+        self.is_crowded = cells < _CROWDED_CELLS and backend.is_card_busy
         self.multiprocessors = -(-backend.multiprocessors // (_CROWDED_SHARE if self.is_crowded else 1))
         """Those that its kernels should fill."""
         self.plane_cells = round_up(max(spec.cells, 1), 16)

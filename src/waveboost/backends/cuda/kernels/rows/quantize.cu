@@ -63,14 +63,10 @@ struct Exponents {
 
   // Whether many rows share an exponent this far below the top, and sum to at least `least`.
   INLINE bool has_light_rows(int bits, double least) const {
-    bool found = false;
-#pragma unroll
-    for (int k = 0; k < OWN; k++) {
-      const int exponent = k * 32 + lane_index();
-      found |= (exponent >= 1) & (exponent <= top - bits) & (counts[k] * 256 >= rows) &
-               (counts[k] * power_of_two(exponent - 127) >= least);
-    }
-    return __any_sync(ALL_LANES, found);
+    return sum([&](int exponent, i64 count) {
+      return (exponent >= 1) & (exponent <= top - bits) & (count * 256 >= rows) &
+             (count * power_of_two(exponent - 127) >= least);
+    });
   }
 
   // How many more bits keep any sum below 2^61.
