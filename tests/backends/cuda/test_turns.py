@@ -54,6 +54,22 @@ def test_others_have_their_turns_while_a_gpu_is_waited_for(patient, other):
     assert seen == [True] and patient.give_up()
 
 
+def test_only_a_wait_that_should_be_short_keeps_the_turn(patient, monkeypatch):
+    class Soon:
+        answers = iter([False, False, True, False])
+        done = property(lambda self: next(self.answers))
+
+        def synchronize(self):
+            held.append(patient._lock.locked())
+
+    monkeypatch.setattr(turns, "_SHORT_WAIT_SECONDS", 60)
+    held = []
+    patient.take()
+    patient.wait_for(Soon())
+    patient.pass_until(Soon())
+    assert held == [False] and patient.give_up()
+
+
 def test_a_kept_turn_lasts_from_use_to_use_until_its_block_ends(patient):
     with pytest.raises(ZeroDivisionError), patient.kept():
         assert patient.take()

@@ -7,6 +7,7 @@ import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend
 from waveboost.backends.cuda.runtime.memory_pool import BlockEnd
+from waveboost.backends.cuda.runtime.turns import TURNS
 from waveboost.backends.cuda.scoring import table_record
 from waveboost.backends.cuda.workspace import Workspace
 from waveboost.backends.interface.growth import Backlog, Steps
@@ -47,7 +48,7 @@ class CudaBacklog(Backlog):
         return partial(self._receive, self._backend.block_end(), slots)
 
     def _receive(self, end: BlockEnd, slots: np.ndarray) -> FinishedBlock:
-        self._backend.waiter(end.event)
+        TURNS.pass_until(end.event)
         trees = self._space.trees_in(int(slots[0]), len(slots))
         finite = list(map(all, self._space.status["finite"][slots].tolist()))
         return FinishedBlock(trees, finite, [ring[slots] for ring in self._sums])

@@ -18,8 +18,8 @@ MOST_ROWS = 2**17
 _LONGEST_SECONDS = 0.06
 _LONGEST_WAIT_SECONDS = 0.5
 """The lock is not fair, so a thread could be passed over again and again."""
-_SHORT_WAIT_SECONDS = 2e-4
-"""Passing the turn to another thread and back would take longer."""
+_SHORT_WAIT_SECONDS = 2e-3
+"""The steps that set up a fit end within this. Passing the turn on for each would cost more."""
 
 
 class _Own(threading.local):
@@ -79,10 +79,17 @@ class Turns:
         return had_turn
 
     def wait_for(self, event: Event) -> None:
+        """For one that is likely to come soon."""
         late = time.monotonic() + _SHORT_WAIT_SECONDS
         while self._own.has_turn and time.monotonic() < late:
             if event.done:
                 return
+        self.pass_until(event)
+
+    def pass_until(self, event: Event) -> None:
+        """Wait for an event, while other threads have their turns."""
+        if event.done:
+            return
         had_turn = self.give_up()
         event.synchronize()
         if had_turn:
