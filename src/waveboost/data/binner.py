@@ -13,6 +13,7 @@ from waveboost.data.contents import FILE_PARAMETERS, Contents
 from waveboost.data.fields import slice_targets, with_binary_labels
 from waveboost.data.interface import MemoryEstimate
 from waveboost.data.layout import BIN_PARAMETERS, Binning
+from waveboost.data.sharing import Sharing
 from waveboost.errors import InputError
 from waveboost.parameters import Config, canonicalize, resolve
 from waveboost.structs.rows import MAX_RANK_ROWS, Shard
@@ -99,11 +100,13 @@ class Binner:
         rows = range(contents.count) if rows is None else rows
         _check_row_count(len(rows))
         info = contents.shard_info(config, collective)
-        binning, staged = self._find_binning(config, backend, collective)
+        declared = self.names, self.categorical, config.categorical_feature
+        sharing = contents.sharing(config, backend, *declared)
+        binning, staged = self._find_binning(config, backend, collective, sharing)
         sizes = binning.layout, len(rows), info.is_sparse
         needs = estimate_memory(backend, config, *sizes) if estimate_memory else {}
         with_values = config.linear_tree or (self._asks_for_values and contents.has_raw)
-        bins = contents.bins(binning, rows, info.is_sparse, backend, needs, with_values, staged)
+        bins = contents.bins(binning, rows, info.is_sparse, backend, needs, with_values, staged, sharing)
         bins = bins if config.linear_tree or bins.raw is None else replace(bins, raw=None)
         targets = (
             with_binary_labels(info.targets, collective) if config.objective == "binary" else info.targets
@@ -165,22 +168,22 @@ class Binner:
         return (in_params or None) if own is None else own
 
     def _find_binning(
-        self, config: Config, backend: Backend, collective: Collective
+        self, config: Config, backend: Backend, collective: Collective, sharing: Sharing | None = None
     ) -> tuple[Binning, StagedTable | None]:
         root = self.root
         contents = root.opened(config)
+        declared = root.names, root._declared_categorical(config)
         binning, staged = contents.find_binning(
-            root.names, root._declared_categorical(config), config, backend, collective
+            *declared, config, backend, collective, sharing if root is self else None
         )
         for name in self._overridden_settings(config, binning.schema) if root is not self else ():
             log.warning(f"A Dataset follows its reference, so its own {name} has no effect.")
         return binning, staged if contents is self.contents else None
 
     def _overridden_settings(self, config: Config, schema: Schema) -> Iterator[str]:
-        own, given = self._own_config(), canonicalize(self.params)
-        yield from (
-            name for name in BIN_PARAMETERS if name in given and vars(own)[name] != vars(config)[name]
-        )
+        if given := canonicalize(self.params):
+            own = vars(self._own_config())
+            yield from (name for name in BIN_PARAMETERS if name in given and own[name] != vars(config)[name])
         if self.names is not None and tuple(map(str, self.names)) != schema.names:
             yield "feature_name"
         declared = feature_positions(self.categorical or (), schema.names, schema.columns)

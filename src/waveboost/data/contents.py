@@ -15,6 +15,7 @@ from waveboost.data.binning import entry_count
 from waveboost.data.consistency import ShardInfo, check_shards
 from waveboost.data.fields import FIELDS, Fields
 from waveboost.data.layout import Binning
+from waveboost.data.sharing import Sharing
 from waveboost.data.store import BinStore, ViewStore, take_rows
 from waveboost.errors import InputError
 from waveboost.parameters import Config
@@ -177,6 +178,12 @@ class Contents:
                 part.store = BinStore(self.store.binning, len(rows), take_rows(self.store.on_host(), rows))
             return part
 
+    def sharing(self, config: Config, backend: Backend, *declared: object) -> Sharing | None:
+        """For a whole table without bins. It holds for the rows as they are now, so it is not kept."""
+        with self.lock:
+            is_fresh = self.binning is None and self.store is None and self._subset is None
+            return Sharing.of(self._source, config, backend, *declared) if self._source and is_fresh else None
+
     def find_binning(
         self,
         names: Iterable[Any] | None,
@@ -184,10 +191,12 @@ class Contents:
         config: Config,
         backend: Backend,
         collective: Collective,
+        sharing: Sharing | None = None,
     ) -> tuple[Binning, StagedTable | None]:
         """The present binning where it suits the fit on every rank, and otherwise `find_binning`'s."""
         with self.lock:
             staged = None
+            self.binning = self.binning or (sharing.binning() if sharing else None)
             states = collective.gather(self._state(categorical, config, collective))
             agreed = len({state.digest for state in states}) == 1
             if not all(state.has_raw for state in states):
@@ -198,6 +207,8 @@ class Contents:
                     source, rows, names, categorical, config, backend, collective
                 )
                 backend.release()
+                if sharing:
+                    sharing.offer(self.binning)
             assert self.binning is not None
             if names is not None:
                 self.rename(names)
@@ -231,13 +242,15 @@ class Contents:
         needs: Mapping[str, int],
         with_values: bool,
         staged: StagedTable | None = None,
+        sharing: Sharing | None = None,
     ) -> BinnedRows:
         with self.lock:
             if self.store is None or not self.store.binning.has_bins_of(binning):
                 self.raw_rows("Taking the bins of another Dataset")
                 may_view = len(rows) == self.count and not (is_sparse or with_values)
                 view = self._view_of_parent(binning, backend, needs) if may_view else None
-                self.store = view or BinStore(binning, self.count, keeps_values=with_values)
+                new = view or BinStore(binning, self.count, keeps_values=with_values)
+                self.store = sharing.store(new, backend) if sharing else new
             elif with_values and not self.store.keeps_values:
                 if not self.has_raw:
                     raise InputError(

@@ -1,7 +1,8 @@
 """The user's raw table, in the few forms that every kind of input comes down to. None is a copy."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +28,13 @@ def pick(selection: Selection, positions: Selection) -> Selection:
     if isinstance(selection, range):
         return positions + selection.start if selection.start else positions
     return selection[positions]
+
+
+def _digest(description: object, arrays: Sequence[np.ndarray]) -> bytes:
+    digest = hashlib.sha256(repr([description, *((one.dtype.str, one.shape) for one in arrays)]).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()
 
 
 class Source(ABC):
@@ -61,6 +69,10 @@ class Source(ABC):
         """Where among these the dates and durations are."""
         return {}
 
+    def digest(self) -> bytes | None:
+        """Equal only for tables that read alike in every way. None unless it is dense and in host memory."""
+        return None
+
     def loaded(self, rows: Selection) -> "tuple[Source, Selection]":
         """A source that can give these rows many times at little cost, and their numbers in it."""
         return self, rows
@@ -94,6 +106,10 @@ class Matrix(Dense):
 
     def precision(self, columns: Selection) -> np.dtype:
         return precision_of(self.array.dtype)
+
+    def digest(self) -> bytes | None:
+        array = self.array.T if self.by_column else self.array
+        return _digest((self.names, self.by_column), [array]) if self.device is None else None
 
     def part(self, rows: Selection, columns: Selection) -> Any:
         if isinstance(rows, range) or isinstance(columns, range):
@@ -172,6 +188,12 @@ class Frame(Dense):
 
     def time_columns(self, columns: Selection) -> dict[int, TimeKind]:
         return {at: kind for at, position in enumerate(columns) if (kind := self._whole(position).time_kind)}
+
+    def digest(self) -> bytes | None:
+        columns = [self._whole(position) for position in range(self.shape[1])]
+        kinds = [(one.kind.value, one.dictionary, one.time_kind, one.missing is None) for one in columns]
+        arrays = [array for one in columns for array in (one.values, one.missing) if array is not None]
+        return _digest((self.names, self.is_ordered, self.holds_values, kinds), arrays)
 
     def precision(self, columns: Selection) -> np.dtype:
         return np.result_type(np.float32, *{self._whole(position).precision for position in columns})

@@ -329,7 +329,6 @@ class CudaBackend(Backend):
 
     @property
     def waits_for_turns(self) -> bool:
-        """Whether small fits in other threads compete with this one for the interpreter."""
         return self._takes_turns and TURNS.is_contended
 
     @property
