@@ -144,8 +144,14 @@ class LGBMClassifier(ClassifierMixin, LGBMModel):
     def _labels_and_weights(self, part: Part) -> tuple[Any, Any]:
         if self._indicator_type or part.y.ndim == 2:
             return super()._labels_and_weights(part._replace(y=checked_indicators(part.y)))
-        y = part.y if np.isin(part.y, self._classes).all() else self._respelt(part.y)
-        return np.searchsorted(self._classes, y), super()._labels_and_weights(part)[1]
+        return self._class_numbers(part.y), super()._labels_and_weights(part)[1]
+
+    def _class_numbers(self, y: np.ndarray) -> np.ndarray:
+        classes = self._classes
+        are_numbers = y.dtype.kind in "iu" and classes.tolist() == list(range(len(classes)))
+        if are_numbers and y.min(initial=0) >= 0 and y.max(initial=0) < len(classes):
+            return y  # As most labels are, and looking millions of them up takes a tenth of a GPU's fit.
+        return np.searchsorted(classes, y if np.isin(y, classes).all() else self._respelt(y))
 
     def _respelt(self, y: np.ndarray) -> np.ndarray:
         """Labels in the Unicode form that their classes have."""

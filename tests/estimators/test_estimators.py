@@ -224,3 +224,10 @@ def test_one_weight_for_all_rows_and_an_empty_eval_set():
     model = wb.LGBMRegressor(n_estimators=2, reg_lambda=50, **QUIET)
     expected = model.fit(X, y, np.full(len(y), 2.0)).predict(X)
     np.testing.assert_array_equal(model.fit(X, y, 2, eval_set=()).predict(X), expected)
+
+
+@pytest.mark.parametrize("stray", [-1, 2])
+def test_a_validation_label_beyond_numbered_classes_is_named(stray):
+    features, labels = np.arange(60.0).reshape(-1, 1), np.arange(60) % 2
+    with pytest.raises(wb.InputError, match=f"Row 1 of a validation set has the label {stray}"):
+        wb.LGBMClassifier(n_estimators=1).fit(features, labels, eval_set=[(features[:2], [0, stray])])
