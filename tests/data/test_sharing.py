@@ -2,6 +2,8 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ import pytest
 
 import waveboost as lgb
 from waveboost.backends.cuda.runtime.turns import Turns
-from waveboost.data import sharing
+from waveboost.data import sharing, store
 
 PARAMS = {"verbose": -1, "num_leaves": 4, "min_data_per_group": 5, "cat_smooth": 1}
 
@@ -96,9 +98,37 @@ def test_a_validation_set_does_not_pass_on_the_bins_of_its_reference(cuda):
     assert second[0] == fit("cpu", X[:100], y[:100])[0] != first[0]
 
 
-def test_a_validation_set_may_have_a_further_column_of_any_type(cuda):
+@pytest.mark.parametrize("value", [[1], datetime.max.replace(tzinfo=timezone(-timedelta(hours=5)))])
+def test_a_validation_set_may_have_a_further_column_of_any_type(cuda, value):
     X, y = table()
-    assert fit(cuda, X, y, valid=X[:100].assign(notes=[[1]] * 100))[0] == fit("cpu", X, y)[0]
+    valid = X[:100].assign(notes=pd.Series([value] * 100, dtype=object))
+    assert fit(cuda, X, y, valid=valid)[0] == fit("cpu", X, y)[0]
+
+
+def test_polars_text_is_shared(cuda):
+    polars = pytest.importorskip("polars")
+    X, y = polars.DataFrame({"word": [f"w{row % 20}" for row in range(300)]}), table()[1]
+    assert share(fit(cuda, X, y), fit(cuda, X, y)) == [True, True]
+
+
+def test_every_fit_gets_its_warnings(cuda, capsys):
+    X, y = table()
+    X, options = X.assign(count=np.arange(300) % 4 - 1), {"categorical_feature": ["count", "colour"]}
+    quiet, loud = (fit(cuda, X, y, {"verbose": verbose}, **options) for verbose in (-1, 0))
+    assert "'count' has negative values" in capsys.readouterr().out and share(quiet, loud) == [False, False]
+
+
+def test_an_interrupted_fit_offers_nothing(cuda, monkeypatch):
+    X, y = table()
+    X, params = X.drop(columns="colour").to_numpy(float), PARAMS | {"device_type": cuda}
+    edited = X.copy(order="K")
+    dataset = lgb.Dataset(edited, y)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store, "bin_rows", Mock(side_effect=KeyboardInterrupt))
+        lgb.train(params, dataset, 1)
+    edited[:, 0] *= -1
+    lgb.train(params, dataset, 1)
+    assert fit(cuda, X, y)[0] == fit("cpu", X, y)[0]
 
 
 def test_forced_bins_are_read_for_each_fit(cuda, tmp_path):

@@ -207,8 +207,6 @@ class Contents:
                     source, rows, names, categorical, config, backend, collective
                 )
                 backend.release()
-                if sharing:
-                    sharing.offer(self.binning)
             assert self.binning is not None
             if names is not None:
                 self.rename(names)
@@ -249,8 +247,8 @@ class Contents:
                 self.raw_rows("Taking the bins of another Dataset")
                 may_view = len(rows) == self.count and not (is_sparse or with_values)
                 view = self._view_of_parent(binning, backend, needs) if may_view else None
-                new = view or BinStore(binning, self.count, keeps_values=with_values)
-                self.store = sharing.store(new, backend) if sharing else new
+                shared = sharing.store(binning, with_values) if sharing else None
+                self.store = view or shared or BinStore(binning, self.count, keeps_values=with_values)
             elif with_values and not self.store.keeps_values:
                 if not self.has_raw:
                     raise InputError(
@@ -265,7 +263,10 @@ class Contents:
                 table = staged
             elif not store.is_complete:
                 table = self.table(binning.schema, "Binning").slice(rows.start, rows.stop)
-        return store.get(rows, backend, table, needs)
+        bins = store.get(rows, backend, table, needs)
+        if sharing and store.is_complete:
+            sharing.offer(binning if binning is self.binning else None, store)
+        return bins
 
     def _view_of_parent(
         self, binning: Binning, backend: Backend, needs: Mapping[str, int]

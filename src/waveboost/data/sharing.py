@@ -6,15 +6,14 @@ time. Tables are told apart by their content, and an entry lasts only as long as
 
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from waveboost.backends import Backend
 from waveboost.data.layout import BIN_PARAMETERS, Binning
 from waveboost.data.store import BinStore
-from waveboost.errors import InputError
 from waveboost.parameters import Config
 from waveboost.tables.sources import Source
+from waveboost.utils import log
 
 MOST_CELLS = 2**20
 """A larger table takes longer to hash than to bin."""
@@ -23,12 +22,13 @@ _binnings: WeakValueDictionary[Hashable, Binning] = WeakValueDictionary()
 _stores: WeakValueDictionary[Hashable, BinStore] = WeakValueDictionary()
 
 
-@dataclass(frozen=True)
 class Sharing:
-    """One table's access to the bins of equal ones."""
+    """One table's access to the bins of equal ones, while it is binned for one back end."""
 
-    _digest: bytes
-    _settings: str
+    def __init__(self, digest: bytes, settings: str, backend: Backend) -> None:
+        self._binning_key = digest, settings
+        self._place_key = digest, backend.gpu, backend.memory_limit
+        self._warning_count = log.warning_count()
 
     @classmethod
     def of(cls, source: Source, config: Config, backend: Backend, *declared: object) -> "Sharing | None":
@@ -36,20 +36,26 @@ class Sharing:
         is_small = source.shape[0] * source.shape[1] <= MOST_CELLS
         if not (backend.waits_for_turns and is_small) or source.file_layout or config.forcedbins_filename:
             return None
-        with suppress(InputError):  # A validation set may have further columns, of any type.
+        settings = repr([*declared, *(getattr(config, name) for name in BIN_PARAMETERS)])
+        with suppress(Exception):  # A validation set may have further columns, which nothing can read.
             if digest := source.digest():
-                return cls(digest, repr([*declared, *(getattr(config, name) for name in BIN_PARAMETERS)]))
+                return cls(digest, settings, backend)
         return None
 
     def binning(self) -> Binning | None:
         """The latest that was found from an equal table. Its `min_data_in_leaf` may have been another."""
-        return _binnings.get(self)
+        return _binnings.get(self._binning_key)
 
-    def offer(self, binning: Binning) -> None:
-        _binnings[self] = binning
+    def store(self, binning: Binning, keeps_values: bool) -> BinStore | None:
+        return _stores.get(self._store_key(binning, keeps_values))
 
-    def store(self, new: BinStore, backend: Backend) -> BinStore:
-        """An equal table's with the same binning and place, or else the `new` one."""
-        # The store holds its binning, so the `id` is not used again while the entry lasts.
-        key = self._digest, id(new.binning), new.keeps_values, backend.gpu, backend.memory_limit
-        return _stores.setdefault(key, new)
+    def offer(self, own_binning: Binning | None, complete: BinStore) -> None:
+        """Unless binning has drawn a warning, which every fit should get."""
+        if log.warning_count() == self._warning_count:
+            _stores[self._store_key(complete.binning, complete.keeps_values)] = complete
+            if own_binning is not None:
+                _binnings[self._binning_key] = own_binning
+
+    def _store_key(self, binning: Binning, keeps_values: bool) -> Hashable:
+        # A store holds its binning, so the `id` is not used again while the entry lasts.
+        return self._place_key, id(binning), keeps_values

@@ -142,7 +142,8 @@ def from_polars(series: Any, name: str) -> Column:
     if dtype in (pl.String, pl.Categorical):
         text = series.cast(pl.String)
         return replace(
-            from_polars(text.cast(pl.Enum(text.drop_nulls().unique())), name), kind=ColumnKind.TEXT
+            from_polars(text.cast(pl.Enum(text.drop_nulls().unique(maintain_order=True))), name),
+            kind=ColumnKind.TEXT,
         )
     if dtype == pl.Enum:
         positions = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()

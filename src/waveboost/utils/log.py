@@ -36,6 +36,7 @@ class Record(NamedTuple):
 
 _output = _Output()
 _records: ContextVar[list[Record] | None] = ContextVar("recorded warnings", default=None)
+_warning_count = ContextVar("warning count", default=0)
 
 
 def register_logger(
@@ -74,6 +75,11 @@ def recorded_warnings() -> Iterator[list[Record]]:
         _records.reset(token)
 
 
+def warning_count() -> int:
+    """How often this thread has had cause to warn, at any verbosity."""
+    return _warning_count.get()
+
+
 def _record(record: Record) -> None:
     if (records := _records.get()) is not None:
         records.append(record)
@@ -85,6 +91,7 @@ def info(message: str) -> None:
 
 
 def warning(message: str) -> None:
+    _warning_count.set(warning_count() + 1)
     if _output.verbosity >= 0:
         _record(Record(message))
         _write(_output.warning, f"[waveboost] [Warning] {message}")
@@ -97,6 +104,7 @@ def result(message: str) -> None:
 
 def warn_user(message: str, category: type[Warning] = UserWarning) -> None:
     """A likely mistake in the user's program: a Python warning at their line, at any verbosity."""
+    _warning_count.set(warning_count() + 1)
     _record(Record(message, category))
     frame: FrameType | None = sys._getframe()
     level = 1
