@@ -5,6 +5,7 @@ A mode touches no device. It writes changes into the history, which every set's 
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -72,6 +73,10 @@ class GradientBoosting(BoostingMode):
     fits_last_scores = True
     changes_old_trees = False
 
+    @cached_property
+    def _no_offsets(self) -> np.ndarray:
+        return self._start * 0
+
     def begin_round(self, config: Config) -> None:
         if not self._ensemble.history.rounds:
             self._ensemble.history.add_constants(self._start)
@@ -88,7 +93,8 @@ class GradientBoosting(BoostingMode):
     def add_round(self, config: Config, first_tree: int) -> None:
         history, shrinkage, trees = self._ensemble.history, self.shrinkage(config), config.trees_per_round
         # The first round's trees hold the start in the model, but the scores have it already.
-        history.rounds.append(RoundRecord(first_tree, trees, shrinkage, self._start * (not history.rounds)))
+        offsets = self._no_offsets if history.rounds else self._start
+        history.rounds.append(RoundRecord(first_tree, trees, shrinkage, offsets))
         update = Update(1, 0, shrinkage)
         history.changes += [ScoreChange(first_tree + at, at, update) for at in range(trees)]
         self._training.applied = len(history.changes)
