@@ -61,10 +61,14 @@ def _within_trees(order: np.ndarray, firsts: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _split_order(splits: np.ndarray, trees: np.ndarray) -> np.ndarray:
-    """By tree, falling floor, depth and position. The first sort need not be stable, which is far quicker."""
+    """By tree, falling floor, depth and position. A stable sort is only quick on keys of 16 bits."""
     order = (splits["depth"].astype(np.int64) << _POSITION_BITS | splits["position"]).argsort()
-    narrow_trees = trees.take(order).astype(np.min_scalar_type(trees.max(initial=0)))  # For a radix sort.
-    return order.take(np.lexsort((~splits["floor"][order], narrow_trees)))
+    _, floor_ranks = np.unique(~splits["floor"], return_inverse=True)
+    return order.take(np.lexsort([_narrowed(key).take(order) for key in (floor_ranks, trees)]))
+
+
+def _narrowed(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
 def _inverse(order: np.ndarray) -> np.ndarray:
