@@ -17,7 +17,7 @@ INLINE void deliver_and_quantize(const Workspace& space, const Targets& targets,
     int leaves[ROWS_IN_FLIGHT];
 #pragma unroll
     for (int k = 0; k < ROWS_IN_FLIGHT; k++) {
-      held[k] = scores[rows[k]];
+      held[k] = __ldcs(scores + rows[k]);
       leaves[k] = leaf_at(space, rows[k]);
     }
     targets.labels.gather(rows, labels);
@@ -27,8 +27,10 @@ INLINE void deliver_and_quantize(const Workspace& space, const Targets& targets,
       held[k] = updated(held[k], space.grown.values[leaves[k]], update);
 #pragma unroll
     for (int k = 0; k < ROWS_IN_FLIGHT; k++) {
-      scores[rows[k]] = held[k];
-      gradients[rows[k]] = pairs[k] = formula(held[k], labels[k], weights[k]);
+      pairs[k] = formula(held[k], labels[k], weights[k]);
+      // As streams, which leaves the cache to the planes and places that the next tree starts from.
+      __stcs(scores + rows[k], held[k]);
+      __stcs(gradients + rows[k], pairs[k]);
     }
   });
 }
