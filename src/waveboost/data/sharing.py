@@ -34,7 +34,7 @@ class Sharing:
     def of(cls, source: Source, config: Config, backend: Backend, *declared: object) -> "Sharing | None":
         """None where it would not pay, or where files have a say. `declared` is what else shapes the bins."""
         is_small = source.shape[0] * source.shape[1] <= MOST_CELLS
-        if not (backend.waits_for_turns and is_small) or source.file_layout or config.forcedbins_filename:
+        if not (backend.waits_for_turns() and is_small) or source.file_layout or config.forcedbins_filename:
             return None
         settings = repr([*declared, *(getattr(config, name) for name in BIN_PARAMETERS)])
         with suppress(Exception):  # A validation set may have further columns, which nothing can read.

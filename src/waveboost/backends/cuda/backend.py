@@ -327,7 +327,6 @@ class CudaBackend(Backend):
     def expect_table(self, rows: int) -> None:
         self._takes_turns = rows <= MOST_ROWS
 
-    @property
     def waits_for_turns(self) -> bool:
         return self._takes_turns and TURNS.is_contended
 

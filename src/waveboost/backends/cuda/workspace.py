@@ -155,7 +155,7 @@ class Workspace:
         """A ring with a slot for each batch that the host has queued and not yet read."""
         backend, spec = self._backend, self._spec
         work, size = spec.batch * rows * len(spec.features), spec.batch * spec.grown_type.itemsize
-        most = _BATCHES_AMONG_THREADS if backend.waits_for_turns else _BLOCK_BATCHES
+        most = _BATCHES_AMONG_THREADS if backend.waits_for_turns() else _BLOCK_BATCHES
         self.host_slots = 2 * max(1, min(most, _BLOCK_BINS // max(work, 1), _BLOCK_BYTES // size))
         self.rounds_on_host = backend.pinned(self.host_slots, ROUND)
         self.status = backend.pinned((self.host_slots, spec.batch), GROWTH_STATUS)

@@ -83,7 +83,6 @@ class Backend(ABC):
         """Say how large the job of a back end is that works alone, before it is entered."""
         return None
 
-    @property
     def waits_for_turns(self) -> bool:
         """Whether small fits in other threads compete with this one for the interpreter."""
         return False
