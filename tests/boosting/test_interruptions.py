@@ -7,6 +7,7 @@ from support.api_samples import QUIET, squared_error, table, trees_text
 from support.interrupts import interrupt
 
 import waveboost as wb
+from waveboost.backends.cuda.runtime.turns import Turns
 
 # Python reports a KeyboardInterrupt that lands where it closes a generator.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -63,5 +64,6 @@ def test_reset_parameter():
     check_points(DART, lambda booster: booster.reset_parameter({"num_leaves": 5}), stride=29)
 
 
-def test_update_on_a_gpu(cuda):
+def test_update_on_a_gpu(cuda, monkeypatch):
+    monkeypatch.setattr(Turns, "is_contended", False)  # Polling would make the number of points vary.
     check_points({"device_type": cuda}, wb.Booster.update, rounds=2, stride=23)

@@ -54,9 +54,9 @@ def test_others_have_their_turns_while_a_gpu_is_waited_for(patient, other):
     assert seen == [True] and patient.give_up()
 
 
-def test_only_a_wait_that_should_be_short_keeps_the_turn(patient, monkeypatch):
+def test_only_a_short_wait_among_other_threads_keeps_the_turn(patient, monkeypatch):
     class Soon:
-        answers = iter([False, False, True, False])
+        answers = iter([False, False, False, True, False])
         done = property(lambda self: next(self.answers))
 
         def synchronize(self):
@@ -66,8 +66,12 @@ def test_only_a_wait_that_should_be_short_keeps_the_turn(patient, monkeypatch):
     held = []
     patient.take()
     patient.wait_for(Soon())
+    assert held == [False]
+    monkeypatch.setattr(turns.Turns, "is_contended", True)
+    patient.wait_for(Soon())
+    assert held == [False]
     patient.pass_until(Soon())
-    assert held == [False] and patient.give_up()
+    assert held == [False] * 2 and patient.give_up()
 
 
 def test_a_kept_turn_lasts_from_use_to_use_until_its_block_ends(patient):

@@ -79,9 +79,9 @@ class Turns:
         return had_turn
 
     def wait_for(self, event: Event) -> None:
-        """For one that is likely to come soon."""
+        """For one that is likely to come soon, before which a contended turn is not passed on."""
         late = time.monotonic() + _SHORT_WAIT_SECONDS
-        while self._own.has_turn and time.monotonic() < late:
+        while self._own.has_turn and self.is_contended and time.monotonic() < late:
             if event.done:
                 return
         self.pass_until(event)
