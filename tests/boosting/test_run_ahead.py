@@ -9,6 +9,7 @@ from waveboost.backends.cuda.backlog import CudaBacklog
 from waveboost.backends.cuda.growth import CudaGrowth
 from waveboost.backends.cuda.runtime import memory_pool
 from waveboost.backends.cuda.runtime.turns import Turns
+from waveboost.growth.export import TreeExporter
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([RNG.normal(size=(500, 3)), RNG.integers(9, size=500)])
@@ -78,6 +79,15 @@ def test_a_fit_among_other_threads_takes_longer_blocks_and_less_of_the_card(cuda
         ours = fit(cuda, *FITS["sampled"])
     assert blocks == [12] and max(shares) <= 0.5
     assert_same(ours, fit("cpu", *FITS["sampled"]))
+
+
+def test_a_fit_among_other_threads_exports_its_trees_at_once(cuda, blocks, monkeypatch):
+    sizes, export = [], TreeExporter.export
+    monkeypatch.setattr(TreeExporter, "export", lambda *given: sizes.append(len(given[1])) or export(*given))
+    monkeypatch.setattr(workspace, "_BATCHES_AMONG_THREADS", 3)
+    monkeypatch.setattr(Turns, "is_contended", True)
+    fit(cuda, *FITS["looking ahead"])
+    assert blocks == [3] * 4 and sizes == [12]
 
 
 def test_the_classes_of_one_batch_are_measured(cuda, blocks):

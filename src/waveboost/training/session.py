@@ -131,8 +131,9 @@ class Session:
 
     def _check_fields(self, set_number: int) -> None:
         """The run has its own copy of a set's fields, which would silently go on being used."""
+        given = self.sets[set_number]._contents.fields.given
         for name, taken in self._fields[set_number].items():
-            if self.sets[set_number]._contents.fields.given[name] is not taken:
+            if given[name] is not taken:
                 raise InputError(
                     f"A Dataset's {name} cannot change during training. "
                     "Pass a new Dataset to update, or use a custom objective or metric."
