@@ -256,7 +256,7 @@ class Contents:
                         "Build it again, with params={'linear_tree': True} if it is saved or used before."
                     )
                 self.store = BinStore(binning, self.count, keeps_values=True)
-            store, table = self.store, None
+            store, table, is_new = self.store, None, not self.store.is_complete
             if not rows:
                 table = Table.matched(empty_source(binning.schema.feature_count, is_sparse), binning.schema)
             elif staged and len(rows) == self.count and not with_values:
@@ -264,7 +264,7 @@ class Contents:
             elif not store.is_complete:
                 table = self.table(binning.schema, "Binning").slice(rows.start, rows.stop)
         bins = store.get(rows, backend, table, needs)
-        if sharing and store.is_complete:
+        if sharing and is_new and store.is_complete:
             sharing.offer(binning if binning is self.binning else None, store)
         return bins
 

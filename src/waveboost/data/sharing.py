@@ -12,11 +12,11 @@ from waveboost.backends import Backend
 from waveboost.data.layout import BIN_PARAMETERS, Binning
 from waveboost.data.store import BinStore
 from waveboost.parameters import Config
-from waveboost.tables.sources import Source
+from waveboost.tables.sources import Source, TableKey
 from waveboost.utils import log
 
 MOST_CELLS = 2**20
-"""A larger table takes longer to hash than to bin."""
+"""An entry holds a copy of its table, and a larger one is binned about as quickly as it is copied."""
 
 _binnings: WeakValueDictionary[Hashable, Binning] = WeakValueDictionary()
 _stores: WeakValueDictionary[Hashable, BinStore] = WeakValueDictionary()
@@ -25,9 +25,9 @@ _stores: WeakValueDictionary[Hashable, BinStore] = WeakValueDictionary()
 class Sharing:
     """One table's access to the bins of equal ones, while it is binned for one back end."""
 
-    def __init__(self, digest: bytes, settings: str, backend: Backend) -> None:
-        self._binning_key = digest, settings
-        self._place_key = digest, backend.gpu, backend.memory_limit
+    def __init__(self, table: TableKey, settings: str, backend: Backend) -> None:
+        self._binning_key = table, settings
+        self._place_key = table, backend.gpu, backend.memory_limit
         self._warning_count = log.warning_count()
 
     @classmethod
@@ -38,8 +38,8 @@ class Sharing:
             return None
         settings = repr([*declared, *(getattr(config, name) for name in BIN_PARAMETERS)])
         with suppress(Exception):  # A validation set may have further columns, which nothing can read.
-            if digest := source.digest():
-                return cls(digest, settings, backend)
+            if table := source.key():
+                return cls(table, settings, backend)
         return None
 
     def binning(self) -> Binning | None:

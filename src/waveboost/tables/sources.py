@@ -1,10 +1,10 @@
 """The user's raw table, in the few forms that every kind of input comes down to. None is a copy."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,18 @@ from waveboost.structs.schema import FileLayout, TimeKind
 from waveboost.structs.streams import Selection
 from waveboost.tables.columns import Column, precision_of
 
-__all__ = ["Dense", "DeviceMatrix", "Frame", "Matrix", "Selection", "Source", "Sparse", "indexer", "pick"]
+__all__ = [
+    "Dense",
+    "DeviceMatrix",
+    "Frame",
+    "Matrix",
+    "Selection",
+    "Source",
+    "Sparse",
+    "TableKey",
+    "indexer",
+    "pick",
+]
 
 _GATHER_BYTES = 2**20
 
@@ -30,11 +41,18 @@ def pick(selection: Selection, positions: Selection) -> Selection:
     return selection[positions]
 
 
-def _digest(description: object, arrays: Sequence[np.ndarray]) -> bytes:
-    digest = hashlib.sha256(repr([description, *((one.dtype.str, one.shape) for one in arrays)]).encode())
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.digest()
+@dataclass(frozen=True)
+class TableKey:
+    """A copy of a table's content, which is equal only for tables that read alike in every way."""
+
+    description: str
+    values: tuple[bytes, ...] = field(hash=False, repr=False)
+    """Comparing them is several times as quick as hashing them."""
+
+    @classmethod
+    def of(cls, description: object, arrays: Sequence[np.ndarray]) -> Self:
+        forms = [(array.dtype.str, array.shape) for array in arrays]
+        return cls(repr([description, forms]), tuple(array.tobytes() for array in arrays))
 
 
 class Source(ABC):
@@ -69,8 +87,8 @@ class Source(ABC):
         """Where among these the dates and durations are."""
         return {}
 
-    def digest(self) -> bytes | None:
-        """Equal only for tables that read alike in every way. None unless it is dense and in host memory."""
+    def key(self) -> TableKey | None:
+        """None unless it is dense and in host memory."""
         return None
 
     def loaded(self, rows: Selection) -> "tuple[Source, Selection]":
@@ -107,9 +125,9 @@ class Matrix(Dense):
     def precision(self, columns: Selection) -> np.dtype:
         return precision_of(self.array.dtype)
 
-    def digest(self) -> bytes | None:
+    def key(self) -> TableKey | None:
         array = self.array.T if self.by_column else self.array
-        return _digest((self.names, self.by_column), [array]) if self.device is None else None
+        return TableKey.of((self.names, self.by_column), [array]) if self.device is None else None
 
     def part(self, rows: Selection, columns: Selection) -> Any:
         if isinstance(rows, range) or isinstance(columns, range):
@@ -189,11 +207,11 @@ class Frame(Dense):
     def time_columns(self, columns: Selection) -> dict[int, TimeKind]:
         return {at: kind for at, position in enumerate(columns) if (kind := self._whole(position).time_kind)}
 
-    def digest(self) -> bytes | None:
+    def key(self) -> TableKey | None:
         columns = [self._whole(position) for position in range(self.shape[1])]
         kinds = [(one.kind.value, one.dictionary, one.time_kind, one.missing is None) for one in columns]
         arrays = [array for one in columns for array in (one.values, one.missing) if array is not None]
-        return _digest((self.names, self.is_ordered, self.holds_values, kinds), arrays)
+        return TableKey.of((self.names, self.is_ordered, self.holds_values, kinds), arrays)
 
     def precision(self, columns: Selection) -> np.dtype:
         return np.result_type(np.float32, *{self._whole(position).precision for position in columns})
