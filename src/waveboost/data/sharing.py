@@ -16,7 +16,7 @@ from waveboost.tables.sources import Source, TableKey
 from waveboost.utils import log
 
 MOST_CELLS = 2**20
-"""An entry holds a copy of its table, and a larger one is binned about as quickly as it is copied."""
+"""An entry holds a copy of its table on the host, which this keeps to about 8 MB."""
 
 _binnings: WeakValueDictionary[Hashable, Binning] = WeakValueDictionary()
 _stores: WeakValueDictionary[Hashable, BinStore] = WeakValueDictionary()
