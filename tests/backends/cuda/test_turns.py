@@ -1,6 +1,8 @@
 """Threads take turns at small fits, but none waits for long."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from types import SimpleNamespace
 
 import pytest
@@ -31,14 +33,42 @@ def test_a_thread_waits_until_the_turn_is_given_up(patient, other):
     assert patient.give_up() and waiting.result(10) and not patient.give_up()
 
 
-def test_nobody_waits_for_a_turn_that_is_never_given_up(other):
-    stuck = turns.Turns()
-    assert stuck.take() and not other(stuck.take).result(10)
+def queue_up(lock, pool, work):
+    """Returns once another thread waits for the turn, or has it."""
+    last = lock._last
+    future = pool.submit(lambda: lock.take() and work())
+    while lock._last is last:
+        time.sleep(0.001)
+    return future
+
+
+def test_threads_get_the_turn_in_the_order_in_which_they_asked(patient):
+    order = []
+    patient.take()
+    with ThreadPoolExecutor(5) as pool:
+        for number in range(5):
+            queue_up(patient, pool, lambda number=number: order.append(number) or patient.give_up())
+        assert patient.give_up() and patient.take() and order == list(range(5))
+
+
+def test_a_turn_that_is_never_given_up_passes_to_the_next_thread_alone(patient, monkeypatch):
+    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 0.01)
+    patient.take()
+    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 60)
+    began, may_end = Event(), Event()
+    with ThreadPoolExecutor(2) as pool:
+        queue_up(patient, pool, lambda: began.set() or (may_end.wait(10) and patient.give_up()))
+        third = queue_up(patient, pool, patient.give_up)
+        assert began.wait(10) and patient.give_up()
+        with pytest.raises(TimeoutError):
+            third.result(0.05)
+        may_end.set()
+        assert third.result(10)
 
 
 def test_a_wait_ends_though_every_turn_is_on_time(patient, other, monkeypatch):
     monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 0.01)
-    assert patient.take() and not other(patient.take).result(10)
+    assert patient.take() and other(patient.take).result(10)
 
 
 def test_others_have_their_turns_while_a_gpu_is_waited_for(patient, other):
@@ -60,7 +90,7 @@ def test_only_a_short_wait_among_other_threads_keeps_the_turn(patient, monkeypat
         done = property(lambda self: next(self.answers))
 
         def synchronize(self):
-            held.append(patient._lock.locked())
+            held.append(patient.is_held)
 
     monkeypatch.setattr(turns, "_SHORT_WAIT_SECONDS", 60)
     held = []
@@ -80,24 +110,28 @@ def test_a_kept_turn_lasts_from_use_to_use_until_its_block_ends(patient):
         patient.end_use()
         with patient.kept():
             assert not patient.take()
-        is_held = patient._lock.locked()
+        is_held = patient.is_held
         raise ZeroDivisionError
-    assert is_held and not patient._lock.locked()
+    assert is_held and not patient.is_held
 
 
-def test_a_kept_turn_ends_when_it_is_overdue(patient, monkeypatch):
-    monkeypatch.setattr(turns, "_LONGEST_SECONDS", -1)
-    with patient.kept():
-        assert patient.take() and not patient.take() and not patient._lock.locked()
+def test_an_overdue_thread_goes_to_the_end_of_the_queue(patient, monkeypatch):
+    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 0)
+    order = []
+    with patient.kept(), ThreadPoolExecutor(1) as pool:
         assert patient.take()
-        patient.end_use()
-        assert not patient._lock.locked()
+        monkeypatch.setattr(turns, "_LONGEST_SECONDS", 60)
+        queue_up(patient, pool, lambda: time.sleep(0.05) or order.append("other") or patient.give_up())
+        assert not patient.take() and patient.is_held and order == ["other"]
 
 
-def test_turns_are_contended_once_a_thread_has_had_to_wait(other):
-    fresh = turns.Turns()
-    assert fresh.take() and fresh.give_up() and fresh.take() and not fresh.is_contended
-    assert not other(fresh.take).result(10) and fresh._contended_until > 0
+def test_turns_are_contended_once_a_thread_has_had_to_wait(patient):
+    assert patient.take() and patient.give_up() and patient.take() and not patient.is_contended
+    with ThreadPoolExecutor(1) as pool:
+        waiting = queue_up(patient, pool, patient.give_up)
+        while not (patient.is_contended or waiting.done()):
+            time.sleep(0.001)
+        assert patient.give_up() and waiting.result(10) and patient.is_contended
 
 
 @pytest.mark.parametrize("rows", [None, turns.MOST_ROWS, turns.MOST_ROWS + 1])
@@ -110,6 +144,6 @@ def test_a_back_end_has_the_turn_while_it_is_entered_for_a_small_table(patient, 
         with pytest.raises(ZeroDivisionError), backend:
             with backend:
                 pass
-            is_held = patient._lock.locked()
+            is_held = patient.is_held
             raise ZeroDivisionError
-    assert is_held == (rows == turns.MOST_ROWS) and not patient._lock.locked()
+    assert is_held == (rows == turns.MOST_ROWS) and not patient.is_held

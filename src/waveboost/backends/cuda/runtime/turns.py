@@ -15,25 +15,48 @@ from waveboost.backends.cuda.runtime.handles import Event
 
 MOST_ROWS = 2**17
 """The calls on a larger table are long enough to run side by side."""
-_LONGEST_SECONDS = 0.06
+_LONGEST_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 0.5
-"""The lock is not fair, so a thread could be passed over again and again."""
+"""However many threads are ahead."""
 _SHORT_WAIT_SECONDS = 2e-3
 """The steps that set up a fit end within this. Passing the turn on for each would cost more."""
 
 
+class _Turn:
+    """One thread's place in the queue, from when it asks until it gives the turn up."""
+
+    def __init__(self) -> None:
+        self.due = time.monotonic() + _LONGEST_WAIT_SECONDS + _LONGEST_SECONDS
+        """When the next thread stops waiting for it."""
+        self.lock = threading.Lock()
+        self.lock.acquire()
+
+    def begin_after(self, earlier: "_Turn") -> None:
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        # In steps, since `earlier` becomes due sooner when it begins.
+        while (left := min(earlier.due, deadline) - time.monotonic()) > 0:
+            if earlier.lock.acquire(timeout=min(left, _LONGEST_SECONDS)):
+                break
+        self.due = time.monotonic() + _LONGEST_SECONDS
+
+
 class _Own(threading.local):
-    has_turn = keeps_turn = False
+    turn: _Turn | None = None
+    keeps_turn = False
 
 
 class Turns:
-    """A lock that only holds the others back while its holder is quick."""
+    """A fair lock that passes to the next thread, and only to that one, when its holder is slow."""
 
     def __init__(self) -> None:
-        self._lock, self._own = threading.Lock(), _Own()
-        self._due = 0.0
-        """When the present turn should have ended."""
+        self._own, self._last = _Own(), _Turn()
+        self._last.lock.release()
         self._contended_until = 0.0
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the calling thread has the turn."""
+        return self._own.turn is not None
 
     @property
     def is_contended(self) -> bool:
@@ -51,20 +74,20 @@ class Turns:
             self.end_use()
 
     def take(self) -> bool:
-        """Returns whether this began a turn: the thread may have one, or may have to go on without."""
-        if self._own.has_turn:
-            if self._own.keeps_turn and time.monotonic() > self._due:
-                self._own.keeps_turn = False  # Or it would take the next turn too, before any waiter wakes.
-                self.give_up()
-            return False
-        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        if self._lock.locked():
-            self._contended_until = deadline
-        while not self._lock.acquire(timeout=max(min(self._due, deadline) - time.monotonic(), 0)):
-            if time.monotonic() >= min(self._due, deadline):
-                return False
-        self._due, self._own.has_turn = time.monotonic() + _LONGEST_SECONDS, True
-        return True
+        """Wait for the turn. Returns False if the thread had it already."""
+        turn = self._own.turn
+        if turn is None or (self._own.keeps_turn and time.monotonic() > turn.due):
+            self.give_up()
+            self._queue()
+        return turn is None
+
+    def _queue(self) -> None:
+        turn = _Turn()
+        earlier, self._last = self._last, turn
+        if earlier.lock.locked() and time.monotonic() < earlier.due:
+            self._contended_until = time.monotonic() + _LONGEST_WAIT_SECONDS
+        turn.begin_after(earlier)
+        self._own.turn = turn
 
     def end_use(self) -> None:
         """Follows a `take` that began a turn."""
@@ -73,15 +96,15 @@ class Turns:
 
     def give_up(self) -> bool:
         """Returns whether the thread had the turn."""
-        had_turn, self._own.has_turn = self._own.has_turn, False
-        if had_turn:
-            self._lock.release()
-        return had_turn
+        turn, self._own.turn = self._own.turn, None
+        if turn is not None:
+            turn.lock.release()
+        return turn is not None
 
     def wait_for(self, event: Event) -> None:
         """For one that is likely to come soon, before which a contended turn is not passed on."""
         late = time.monotonic() + _SHORT_WAIT_SECONDS
-        while self._own.has_turn and self.is_contended and time.monotonic() < late:
+        while self.is_held and self.is_contended and time.monotonic() < late:
             if event.done:
                 return
         self.pass_until(event)
