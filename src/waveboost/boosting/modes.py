@@ -5,7 +5,7 @@ A mode touches no device. It writes changes into the history, which every set's 
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -66,6 +66,12 @@ class BoostingMode(ABC):
         """Take the last round out of the model and the scores."""
 
 
+@lru_cache(maxsize=64, typed=True)
+def _adding(shrinkage: float) -> Update:
+    """One for many rounds: each object that a round leaves brings the next full garbage collection nearer."""
+    return Update(1, 0, shrinkage)
+
+
 class GradientBoosting(BoostingMode):
     """`gbdt`: each round fits what the earlier ones left, and is added to them."""
 
@@ -95,7 +101,7 @@ class GradientBoosting(BoostingMode):
         # The first round's trees hold the start in the model, but the scores have it already.
         offsets = self._no_offsets if history.rounds else self._start
         history.rounds.append(RoundRecord(first_tree, trees, shrinkage, offsets))
-        update = Update(1, 0, shrinkage)
+        update = _adding(shrinkage)
         history.changes += [ScoreChange(first_tree + at, at, update) for at in range(trees)]
         self._training.applied = len(history.changes)
 

@@ -11,10 +11,11 @@ from waveboost.backends.interface.records import LEAF, SPLIT
 from waveboost.model.stacked import Line, StackedTrees
 from waveboost.model.tree import CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT, Tree
 from waveboost.structs.rows import BinLayout
+from waveboost.utils.sorting import order_by
 
 _BITS = 1 << np.arange(32, dtype=np.uint32)
-_POSITION_BITS = 34
-"""Enough for a node's position among the rows."""
+_FLOOR_LOW_BITS = 33
+"""Those that hold a position, below the gain. A whole floor is too wide for `order_by`."""
 
 
 class _Numbering:
@@ -32,7 +33,7 @@ class _Numbering:
         """By tree, and then the end of the last."""
         self.split_trees, self.leaf_trees = numbers.repeat(counts), numbers.repeat(counts + 1)
         self.split_order = _split_order(splits, self.split_trees)
-        self.leaf_order = (self.leaf_trees << _POSITION_BITS | leaves["position"]).argsort()
+        self.leaf_order = order_by(self.leaf_trees, leaves["position"])
         self.splits, self.leaves = splits.take(self.split_order), leaves.take(self.leaf_order)
 
     def leaves_of(self, tree: int) -> np.ndarray:
@@ -61,14 +62,10 @@ def _within_trees(order: np.ndarray, firsts: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _split_order(splits: np.ndarray, trees: np.ndarray) -> np.ndarray:
-    """By tree, falling floor, depth and position. A stable sort is only quick on keys of 16 bits."""
-    order = (splits["depth"].astype(np.int64) << _POSITION_BITS | splits["position"]).argsort()
-    _, floor_ranks = np.unique(~splits["floor"], return_inverse=True)
-    return order.take(np.lexsort([_narrowed(key).take(order) for key in (floor_ranks, trees)]))
-
-
-def _narrowed(numbers: np.ndarray) -> np.ndarray:
-    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
+    """By tree, falling floor, depth and position."""
+    falling = ~splits["floor"]
+    floor_halves = falling >> _FLOOR_LOW_BITS, falling & 2**_FLOOR_LOW_BITS - 1
+    return order_by(trees, *floor_halves, splits["depth"], splits["position"])
 
 
 def _inverse(order: np.ndarray) -> np.ndarray:
