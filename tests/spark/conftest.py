@@ -38,6 +38,7 @@ def spark(tmp_path_factory):
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
         "spark.sql.execution.arrow.maxRecordsPerBatch": "200",
+        "spark.executor.heartbeatInterval": "1s",
         "spark.stage.maxConsecutiveAttempts": "2",
         "spark.worker.resource.gpu.discoveryScript": str(discovery),
         **{f"spark.{role}.resource.gpu.amount": "1" for role in ("worker", "executor", "task")},

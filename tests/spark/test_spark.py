@@ -1,8 +1,10 @@
 """Spark: the model of one CPU thread, `pyspark.ml`'s tools, and an end to every fault."""
 
+import importlib
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +32,7 @@ from waveboost.spark import (
     SparkLGBMClassifierModel,
     SparkLGBMRanker,
     SparkLGBMRegressor,
-    stage,
+    supervision,
     task,
 )
 from waveboost.spark.features import Features
@@ -273,7 +275,7 @@ def test_bad_input_is_named_and_not_retried(frame, tmp_path):
 
 
 def test_more_workers_than_slots_are_named(frame, monkeypatch):
-    monkeypatch.setattr(stage, "_STARTING_SECONDS", 0)
+    monkeypatch.setattr(supervision, "STARTING_SECONDS", 0)
     with pytest.raises(lgb.ClusterError, match="num_workers is 3, but the cluster has slots for 2"):
         regressor().setParams(num_workers=3).fit(frame)
 
@@ -297,6 +299,68 @@ def test_so_does_a_lone_worker_that_froze(frame, undisturbed, tmp_path):
     assert text_of(alone.fit(frame)) == undisturbed and marker.exists()
 
 
+def python_workers():
+    """The executors' Python daemons, and the workers that they have forked."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * ("pyspark.daemon" in process.cmdline())
+    return [one for one in found if one.parent() not in found], [
+        one for one in found if one.parent() in found
+    ]
+
+
+@contextmanager
+def frozen(processes):
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+
+def test_so_do_idle_workers_that_froze_before_their_tasks(frame, undisturbed):
+    both = regressor(time_out=0.2)
+    both.fit(frame)
+    _, workers = python_workers()
+    with frozen(workers):
+        assert text_of(both.fit(frame)) == undisturbed
+        assert sum(not worker.is_running() for worker in workers) >= 2
+
+
+def test_frozen_workers_that_spark_cannot_kill_are_named(frame, monkeypatch):
+    """It kills a worker through its daemon."""
+    monkeypatch.setattr(supervision, "STARTING_SECONDS", 10)
+    regressor().fit(frame)
+    daemons, workers = python_workers()
+    with frozen(daemons + workers), pytest.raises(lgb.ClusterError, match="frozen for longer than time_out"):
+        regressor(time_out=0.05).fit(frame)
+
+
+def test_slow_rows_and_a_long_fit_are_not_taken_for_frozen(frame, undisturbed, tmp_path):
+    """Each outlasts `time_out` and the grace, without a row of its own."""
+    marker, starts = tmp_path / "marker", tmp_path / "starts"
+
+    def slow_rows(batches):
+        if not marker.exists():
+            marker.touch()
+            time.sleep(25)
+        yield from batches
+
+    def slow_round(env):
+        if env.iteration == 0:
+            with starts.open("a") as file:
+                file.write(".")
+            time.sleep(25)
+
+    alone = regressor(callbacks=[slow_round], time_out=0.05).setParams(num_workers=1)
+    assert text_of(alone.fit(frame.mapInArrow(slow_rows, frame.schema))) == undisturbed
+    assert starts.read_text() == "."
+
+
 def test_workers_that_all_freeze_in_every_attempt_are_named(frame):
     freezing = regressor(callbacks=[lambda env: signal.raise_signal(signal.SIGSTOP)], time_out=0.2)
     with pytest.raises(lgb.ClusterError, match=r"Spark gave up.*frozen for longer than time_out"):
@@ -310,36 +374,43 @@ def test_a_worker_that_is_killed_in_every_attempt_is_named(frame):
 
 @dataclass
 class EarlyFault:
-    """A callback that strikes rank 1 as its task is unpickled, before the ranks meet."""
+    """A callback that strikes a rank as its task is unpickled, before the ranks meet."""
 
     kind: str
+    rank: int
 
     def __call__(self, env):
         pass
 
     def __reduce__(self):
-        def strike(kind):
-            if TaskContext.get().partitionId() == 1 and kind == "secret":
+        def strike(kind, rank):
+            is_struck = TaskContext.get().partitionId() == rank
+            if is_struck and kind == "secret":
                 real = task.Rendezvous
                 task.Rendezvous = lambda rank, size, secret, timeout: real(rank, size, b"another", timeout)
-            elif TaskContext.get().partitionId() == 1:
+            elif is_struck and kind == "import":
+                importlib.import_module("only_on_the_driver")
+            elif is_struck:
                 signal.raise_signal(signal.SIGSTOP)
             return lambda env: None
 
-        return strike, (self.kind,)
+        return strike, (self.kind, self.rank)
 
 
 @pytest.mark.parametrize(
-    ("kind", "time_out", "cause"),
+    ("kind", "workers", "time_out", "cause"),
     [
-        ("secret", 1, "refused rank 1: the two do not have the same secret"),
-        ("freeze", 0.05, "Not every task came to the start of the fit within time_out"),
+        ("secret", 2, 1, "refused rank 1: the two do not have the same secret"),
+        ("freeze", 2, 0.05, "Not every task came to the start of the fit within time_out"),
+        ("freeze", 1, 0.05, "No worker gave a sign of life"),
+        ("import", 2, 1, "ModuleNotFoundError: No module named 'only_on_the_driver'$"),
     ],
-    ids=["a wrong secret", "a frozen worker"],
+    ids=["a wrong secret", "a frozen worker", "a frozen lone worker", "a missing module"],
 )
-def test_a_fault_before_the_ranks_meet_is_named(frame, kind, time_out, cause):
+def test_a_fault_before_the_ranks_meet_is_named(frame, kind, workers, time_out, cause):
+    fault = EarlyFault(kind, rank=workers - 1)
     with pytest.raises(lgb.ClusterError, match=f"Spark gave up on the training stage.*{cause}"):
-        regressor(callbacks=[EarlyFault(kind)], time_out=time_out).fit(frame)
+        regressor(callbacks=[fault], time_out=time_out).setParams(num_workers=workers).fit(frame)
 
 
 def test_the_driver_hears_of_a_fit_that_learnt_nothing(frame, capsys):

@@ -1,12 +1,9 @@
 """One rank of a fit, as a task of a barrier stage."""
 
 import os
-import pickle
 import secrets
-import threading
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +16,8 @@ from waveboost.collectives.rendezvous import Rendezvous
 from waveboost.collectives.transport import FailureKind
 from waveboost.errors import ClusterError, DeviceError, InputError
 from waveboost.ranks import cluster
-from waveboost.spark.watchdog import killed_if_frozen
+from waveboost.spark.heartbeats import in_background, with_heartbeats
 from waveboost.structs.addresses import Address, parse_address
-
-REPORT_SCHEMA = "report binary"
-_GRACE_SECONDS = 10.0
-"""Beyond `time_out`, so that a frozen rank's peers name it before it is killed."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +44,18 @@ class Report:
 def run_task(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Raises when a peer is lost. Spark then ends every task, a frozen one too, and starts them again."""
     context = BarrierTaskContext.get()
-    with killed_if_frozen(job.timeout + _GRACE_SECONDS), ExitStack() as connections:
+    return with_heartbeats(lambda: _run_rank(job, batches, context))
+
+
+def _run_rank(job: Job, batches: Iterator[pa.RecordBatch], context: BarrierTaskContext) -> Report:
+    with ExitStack() as connections:
         ambient = cluster.Cluster(_meet(context, job.timeout, connections), int(context.cpus()))
         received = list(batches)
         report = _train(job, pa.Table.from_batches(received, None if received else job.schema), ambient)
-        if report.failure is not None:  # Were a peer also frozen, Spark would wait for its report for ever.
+        if report.failure is not None:  # So that a peer that is also frozen is named.
             ambient.recover()
             ambient.host.barrier()
-    yield pa.record_batch({"report": [pickle.dumps(report)]})
+    return report
 
 
 def _meet(context: BarrierTaskContext, timeout: float, connections: ExitStack) -> HostCollective:
@@ -85,17 +82,8 @@ def _all_gather(context: BarrierTaskContext, message: str, timeout: float) -> st
 
     Tasks come here once, and before they read any row: to kill one that waits here can end its executor.
     """
-    answer: Future[list[str]] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(context.allGather(message))
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=ask, name="waveboost-barrier", daemon=True).start()
     try:
-        return "".join(answer.result(timeout))
+        return "".join(in_background(lambda: context.allGather(message)).result(timeout))
     except TimeoutError:
         raise ClusterError(
             f"Not every task came to the start of the fit within time_out ({timeout / 60:g} minutes): "
