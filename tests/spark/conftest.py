@@ -1,4 +1,4 @@
-"""One Spark session for all the tests, with two executor processes, on loopback alone."""
+"""One Spark session for most of the tests, with two executor processes, on loopback alone."""
 
 import sys
 from contextlib import suppress
@@ -13,32 +13,40 @@ LIGHT_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    """Each executor is told that it has GPU 3, which the machine need not have."""
+def loopback_settings(tmp_path_factory):
+    """The environment and the settings that every session has."""
     expected(rounds=2)  # Fills Numba's cache once, rather than in every task.
-    folder = tmp_path_factory.mktemp("spark")
-    discovery = folder / "gpus.sh"
-    discovery.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["3"]}'\n""")
-    discovery.chmod(0o755)
     variables = child_environment() | {
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_HOSTNAME": "localhost",
-        "SPARK_LOCAL_DIRS": str(folder),
+        "SPARK_LOCAL_DIRS": str(tmp_path_factory.mktemp("scratch")),
         "SPARK_SCALA_VERSION": "2.13",
         "PYSPARK_PYTHON": sys.executable,
     }
-    settings = {
-        "spark.master": "local-cluster[2,1,1024]",
+    return variables, {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.driver.extraJavaOptions": LIGHT_JVM,
         "spark.executor.extraJavaOptions": LIGHT_JVM,
+        "spark.executor.heartbeatInterval": "1s",
+    }
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory, loopback_settings):
+    """Each executor is told that it has GPU 3, which the machine need not have."""
+    folder = tmp_path_factory.mktemp("spark")
+    discovery = folder / "gpus.sh"
+    discovery.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["3"]}'\n""")
+    discovery.chmod(0o755)
+    variables, common = loopback_settings
+    settings = common | {
+        "spark.master": "local-cluster[2,1,1024]",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
         "spark.sql.execution.arrow.maxRecordsPerBatch": "200",
-        "spark.executor.heartbeatInterval": "1s",
         "spark.stage.maxConsecutiveAttempts": "2",
         "spark.worker.resource.gpu.discoveryScript": str(discovery),
         **{f"spark.{role}.resource.gpu.amount": "1" for role in ("worker", "executor", "task")},

@@ -287,8 +287,16 @@ def test_a_retried_stage_gives_the_undisturbed_model(frame, undisturbed, tmp_pat
     assert not psutil.pid_exists(fault.process_id())
 
 
-def test_so_does_a_lone_worker_that_froze(frame, undisturbed, tmp_path):
-    marker = tmp_path / "marker"
+def test_so_does_a_lone_worker_that_froze(frame, undisturbed, tmp_path, monkeypatch):
+    """Although one of the driver's checks fails."""
+    marker, real, faults = tmp_path / "marker", supervision.Supervisor._poll, [OSError()]
+
+    def poll(self):
+        if faults:
+            raise faults.pop()
+        real(self)
+
+    monkeypatch.setattr(supervision.Supervisor, "_poll", poll)
 
     def freeze_once(env):
         if not marker.exists():
@@ -341,7 +349,7 @@ def test_frozen_workers_that_spark_cannot_kill_are_named(frame, monkeypatch):
 
 
 def test_slow_rows_and_a_long_fit_are_not_taken_for_frozen(frame, undisturbed, tmp_path):
-    """Each outlasts `time_out` and the grace, without a row of its own."""
+    """Each outlasts `time_out` and the grace. The rows come from a barrier stage of the user's."""
     marker, starts = tmp_path / "marker", tmp_path / "starts"
 
     def slow_rows(batches):
@@ -357,7 +365,8 @@ def test_slow_rows_and_a_long_fit_are_not_taken_for_frozen(frame, undisturbed, t
             time.sleep(25)
 
     alone = regressor(callbacks=[slow_round], time_out=0.05).setParams(num_workers=1)
-    assert text_of(alone.fit(frame.mapInArrow(slow_rows, frame.schema))) == undisturbed
+    rows = frame.repartition(1).sortWithinPartitions("id").mapInArrow(slow_rows, frame.schema, barrier=True)
+    assert text_of(alone.fit(rows.repartition(2).orderBy("id"))) == undisturbed
     assert starts.read_text() == "."
 
 

@@ -216,7 +216,9 @@ class Trainer:
             if number in measured
         }
         [scores], (rank, is_written) = self._mode.scores_to_fit(), self._learner.hand_over(ensemble.history)
-        if rank.rank.backend.waits_for_turns():  # The host has no time to spare, and one batch costs least.
+        if (
+            rank.rank.backend.waits_for_turns()
+        ):  # The host has no time to spare, and large batches cost least.
             self.postpone_export()
         return RunAhead(self._config, rank, backlog, scores, sets, numbers, is_written)
 

@@ -2,7 +2,8 @@
 
 Ranks notice a frozen peer, but none is left to when all freeze, or when there is only one. Spark notices only
 a frozen executor, and its idle timeout for workers sends SIGTERM, which a stopped process does not act on.
-But it does tell the driver how many rows a stage has written, so a task keeps writing some.
+But the driver learns how many rows a running stage has shuffled, so a task keeps writing some. A local master
+does not report those, and there a file serves.
 """
 
 import os
@@ -13,6 +14,8 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import pyarrow as pa
+from pyspark import RDD, SparkContext
+from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame
 
 Value = TypeVar("Value")
@@ -20,6 +23,7 @@ Value = TypeVar("Value")
 SCHEMA = "result binary, padding binary"
 PERIOD_SECONDS = 2.0
 _DEFAULT_BUFFER_BYTES = 65536
+_OWN_SHUFFLES = "sort", "tungsten-sort", "org.apache.spark.shuffle.sort.sortshufflemanager"
 
 
 def in_background(work: Callable[[], Value]) -> Future[Value]:
@@ -36,24 +40,44 @@ def in_background(work: Callable[[], Value]) -> Future[Value]:
     return outcome
 
 
-def with_heartbeats(work: Callable[[], object]) -> Iterator[pa.RecordBatch]:
+def with_heartbeats(work: Callable[[], object], local_file: str | None) -> Iterator[pa.RecordBatch]:
     """A task's output, which ends with the result of `work`."""
     # The worker writes through a buffer that it does not flush, so each heartbeat pushes out the last one.
-    heartbeat = _row(None, bytes(int(os.environ.get("SPARK_BUFFER_SIZE", _DEFAULT_BUFFER_BYTES))))
+    heartbeat = _row(b"", bytes(int(os.environ.get("SPARK_BUFFER_SIZE", _DEFAULT_BUFFER_BYTES))))
     outcome = in_background(work)
     while not wait([outcome], PERIOD_SECONDS).done:
+        if local_file:
+            os.utime(local_file)
         yield heartbeat
-    yield _row(pickle.dumps(outcome.result()), None)
+    yield _row(pickle.dumps(outcome.result()), b"")
 
 
-def _row(result: bytes | None, padding: bytes | None) -> pa.RecordBatch:
-    return pa.record_batch(
-        [pa.array([value], pa.binary()) for value in (result, padding)], ["result", "padding"]
-    )
+def _row(result: bytes, padding: bytes) -> pa.RecordBatch:
+    return pa.record_batch({"result": [result], "padding": [padding]})
 
 
-def collect_results(stage: DataFrame) -> list[Any]:
-    """Run the stage. Spark retries a barrier stage only if a shuffle follows it."""
-    # Spark would move a filter ahead of that shuffle, where the heartbeats are counted.
-    rows = stage.select("result").repartition(1).collect()
-    return [pickle.loads(row.result) for row in rows if row.result is not None]
+def is_local(context: SparkContext) -> bool:
+    return bool(context._jsc.sc().isLocal())
+
+
+def are_reported(context: SparkContext) -> bool:
+    """Only the writer that Spark's own shuffle uses for few partitions is known to count row by row."""
+    setting = context.getConf().get
+    is_own = setting("spark.shuffle.manager", "sort").lower() in _OWN_SHUFFLES
+    return is_local(context) or (is_own and int(setting("spark.shuffle.sort.bypassMergeThreshold", "1")) > 0)
+
+
+class Output:
+    """The results of a barrier stage. Making it may already run the stages that lie before."""
+
+    def __init__(self, stage: DataFrame) -> None:
+        self._context = stage.sparkSession.sparkContext
+        # As an RDD, since a query's optimizer or a plugin may drop or batch the heartbeats before a shuffle.
+        encoder = self._context._jvm.org.apache.spark.sql.Encoders.BINARY()
+        self._rows = getattr(stage.select("result")._jdf, "as")(encoder).javaRDD()
+        self.rdd_id: int = self._rows.id()
+
+    def collect(self) -> list[Any]:
+        """Spark retries a barrier stage only if a shuffle follows it."""
+        rows = RDD(self._rows.repartition(1), self._context, NoOpSerializer()).collect()
+        return [pickle.loads(row) for row in rows if row]

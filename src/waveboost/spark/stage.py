@@ -20,7 +20,7 @@ from waveboost.spark.task import Job, Report, run_task
 
 def check_slots(context: SparkContext, workers: int, timeout: float) -> None:
     """Spark itself would try for ten minutes."""
-    is_local = re.fullmatch(r"local(\[.*\])?", context.master)
+    is_local = heartbeats.is_local(context)
     if not is_local and context.getConf().get("spark.dynamicAllocation.enabled", "false").lower() == "true":
         raise ClusterError(
             "Spark runs no barrier stage under dynamic allocation. Set spark.dynamicAllocation.enabled=false."
@@ -38,23 +38,11 @@ def check_slots(context: SparkContext, workers: int, timeout: float) -> None:
 
 def fit_in_stage(rows: DataFrame, fit: Callable[[pa.Table], Any], timeout: float) -> Any:
     """The result of `fit` on the first rank, where each partition of `rows` is one rank's."""
-    job = Job(fit, to_arrow_schema(rows.schema), timeout)
-    stage = rows.mapInArrow(partial(run_task, job), heartbeats.SCHEMA, barrier=True)
-    context = rows.sparkSession.sparkContext
-    with supervision.supervised(context, timeout) as supervisor:
-        try:
-            reports: list[Report] = heartbeats.collect_results(stage)
-        except (Py4JJavaError, PySparkException) as error:
-            if "BarrierJobSlotsNumberCheckFailed" in str(error):
-                raise supervision.no_slots_error(context, "Spark's own limit") from error
-            # A failed attempt can take an executor's rows with it, and the next then only misses those.
-            earlier = supervisor.failure_reasons() if "FetchFailed" in str(error) else []
-            accounts = [text for text in (*earlier, str(error)) if "barrier task" in text]
-            if not accounts:
-                raise  # Computing the rows failed, which Spark explains best.
-            raise ClusterError(
-                f"Spark gave up on the training stage. {_last_failure(accounts[-1])}"
-            ) from error
+    with supervision.supervised(rows.sparkSession.sparkContext, timeout) as supervisor:
+        job = Job(fit, to_arrow_schema(rows.schema), timeout, supervisor.heartbeat_file)
+        output = heartbeats.Output(rows.mapInArrow(partial(run_task, job), heartbeats.SCHEMA, barrier=True))
+        supervisor.training_rdd = output.rdd_id
+        reports = _reports(output, supervisor)
     if not reports:
         raise InputError("The data has no rows.")
     for report in sorted(reports, key=lambda report: report.traceback is None):
@@ -64,6 +52,20 @@ def fit_in_stage(rows: DataFrame, fit: Callable[[pa.Table], Any], timeout: float
                 failure.add_note(f"In that task:\n{report.traceback}")
             raise failure
     return next(report.result for report in reports if report.result is not None)
+
+
+def _reports(output: heartbeats.Output, supervisor: supervision.Supervisor) -> list[Report]:
+    try:
+        return output.collect()
+    except (Py4JJavaError, PySparkException) as error:
+        if "BarrierJobSlotsNumberCheckFailed" in str(error):
+            raise supervisor.no_slots_error("Spark's own limit") from error
+        # A failed attempt can take an executor's rows with it, and the next then only misses those.
+        earlier = supervisor.failure_reasons() if "FetchFailed" in str(error) else []
+        accounts = [text for text in (*earlier, str(error)) if "barrier task" in text]
+        if not accounts:
+            raise  # Computing the rows failed, which Spark explains best.
+        raise ClusterError(f"Spark gave up on the training stage. {_last_failure(accounts[-1])}") from error
 
 
 def _last_failure(text: str) -> str:

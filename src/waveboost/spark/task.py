@@ -28,6 +28,7 @@ class Job:
     schema: pa.Schema
     """Of the rows, since a task without any gets no batch."""
     timeout: float
+    heartbeat_file: str | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Report:
 def run_task(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Raises when a peer is lost. Spark then ends every task, a frozen one too, and starts them again."""
     context = BarrierTaskContext.get()
-    return with_heartbeats(lambda: _run_rank(job, batches, context))
+    return with_heartbeats(lambda: _run_rank(job, batches, context), job.heartbeat_file)
 
 
 def _run_rank(job: Job, batches: Iterator[pa.RecordBatch], context: BarrierTaskContext) -> Report:

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from support import fake_cupy
@@ -20,7 +21,7 @@ def other():
 
 @pytest.fixture
 def patient(monkeypatch):
-    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 60)
+    monkeypatch.setattr(turns, "_LONGEST_TURN_SECONDS", 60)
     monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 60)
     return turns.Turns()
 
@@ -52,9 +53,9 @@ def test_threads_get_the_turn_in_the_order_in_which_they_asked(patient):
 
 
 def test_a_turn_that_is_never_given_up_passes_to_the_next_thread_alone(patient, monkeypatch):
-    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 0.01)
+    monkeypatch.setattr(turns, "_LONGEST_TURN_SECONDS", 0.01)
     patient.take()
-    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 60)
+    monkeypatch.setattr(turns, "_LONGEST_TURN_SECONDS", 60)
     began, may_end = Event(), Event()
     with ThreadPoolExecutor(2) as pool:
         queue_up(patient, pool, lambda: began.set() or (may_end.wait(10) and patient.give_up()))
@@ -64,6 +65,13 @@ def test_a_turn_that_is_never_given_up_passes_to_the_next_thread_alone(patient, 
             third.result(0.05)
         may_end.set()
         assert third.result(10)
+
+
+def test_an_interrupted_wait_holds_nobody_up(patient, other, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(turns._Turn, "begin_after", Mock(side_effect=KeyboardInterrupt))
+        patient.take()
+    assert not patient.is_held and other(patient.take).result(10) and not patient.is_contended
 
 
 def test_a_wait_ends_though_every_turn_is_on_time(patient, other, monkeypatch):
@@ -116,11 +124,11 @@ def test_a_kept_turn_lasts_from_use_to_use_until_its_block_ends(patient):
 
 
 def test_an_overdue_thread_goes_to_the_end_of_the_queue(patient, monkeypatch):
-    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 0)
+    monkeypatch.setattr(turns, "_LONGEST_TURN_SECONDS", 0)
     order = []
     with patient.kept(), ThreadPoolExecutor(1) as pool:
         assert patient.take()
-        monkeypatch.setattr(turns, "_LONGEST_SECONDS", 60)
+        monkeypatch.setattr(turns, "_LONGEST_TURN_SECONDS", 60)
         queue_up(patient, pool, lambda: time.sleep(0.05) or order.append("other") or patient.give_up())
         assert not patient.take() and patient.is_held and order == ["other"]
 

@@ -15,7 +15,7 @@ from waveboost.backends.cuda.runtime.handles import Event
 
 MOST_ROWS = 2**17
 """The calls on a larger table are long enough to run side by side."""
-_LONGEST_SECONDS = 0.1
+_LONGEST_TURN_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 0.5
 """However many threads are ahead."""
 _SHORT_WAIT_SECONDS = 2e-3
@@ -26,7 +26,7 @@ class _Turn:
     """One thread's place in the queue, from when it asks until it gives the turn up."""
 
     def __init__(self) -> None:
-        self.due = time.monotonic() + _LONGEST_WAIT_SECONDS + _LONGEST_SECONDS
+        self.due = time.monotonic() + _LONGEST_WAIT_SECONDS + _LONGEST_TURN_SECONDS
         """When the next thread stops waiting for it."""
         self.lock = threading.Lock()
         self.lock.acquire()
@@ -35,9 +35,9 @@ class _Turn:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         # In steps, since `earlier` becomes due sooner when it begins.
         while (left := min(earlier.due, deadline) - time.monotonic()) > 0:
-            if earlier.lock.acquire(timeout=min(left, _LONGEST_SECONDS)):
+            if earlier.lock.acquire(timeout=min(left, _LONGEST_TURN_SECONDS)):
                 break
-        self.due = time.monotonic() + _LONGEST_SECONDS
+        self.due = time.monotonic() + _LONGEST_TURN_SECONDS
 
 
 class _Own(threading.local):
@@ -74,7 +74,7 @@ class Turns:
             self.end_use()
 
     def take(self) -> bool:
-        """Wait for the turn. Returns False if the thread had it already."""
+        """Wait for the turn, or for another if a kept one is overdue. Returns whether the thread had none."""
         turn = self._own.turn
         if turn is None or (self._own.keeps_turn and time.monotonic() > turn.due):
             self.give_up()
@@ -86,7 +86,11 @@ class Turns:
         earlier, self._last = self._last, turn
         if earlier.lock.locked() and time.monotonic() < earlier.due:
             self._contended_until = time.monotonic() + _LONGEST_WAIT_SECONDS
-        turn.begin_after(earlier)
+        try:
+            turn.begin_after(earlier)
+        except BaseException:
+            turn.lock.release()
+            raise
         self._own.turn = turn
 
     def end_use(self) -> None:
