@@ -29,8 +29,11 @@ def model_text(params, labels):
 def test_a_batch_gives_the_trees_of_one_by_one(fit, monkeypatch):
     together, export = model_text(*FITS[fit]), TreeExporter.export
 
-    def one_by_one(exporter, *lists):
-        return [export(exporter, *([item] for item in items))[0] for items in zip(*lists, strict=True)]
+    def one_by_one(exporter, trees, shrinkages, offsets):
+        return [
+            export(exporter, trees.part(at, at + 1), [shrinkages[at]], [offsets[at]])[0]
+            for at in range(len(trees))
+        ]
 
     monkeypatch.setattr(TreeExporter, "export", one_by_one)
     assert model_text(*FITS[fit]) == together

@@ -299,7 +299,8 @@ def test_a_category_of_many_levels_costs_only_the_words_that_splits_use(path):
         return lgb.train(params, train_set, rounds, callbacks=callbacks, keep_training_booster=True)
 
     booster = train(4, [lgb.checkpoint(path, 2)])
-    for grown, tree in zip(booster._run.trainer.history.trees, booster._model.trees, strict=True):
+    history = booster._run.trainer.history
+    for grown, tree in zip(history.trees_of(*history.rounds), booster._model.trees, strict=True):
         assert 0 < len(grown.sets.words) <= 32 * tree.category_set_count
     assert path.stat().st_size < len(booster.model_to_string())
     assert train(6, [lgb.checkpoint(path, 2)]).model_to_string() == train(6, []).model_to_string()

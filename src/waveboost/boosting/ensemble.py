@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from waveboost.backends.interface.growth_records import GrownTree
 from waveboost.boosting.history import History, RoundRecord
 from waveboost.growth.export import TreeExporter
 from waveboost.growth.grower import Grower
@@ -36,11 +35,8 @@ class Ensemble:
     def receive(self) -> None:
         """Wait for the trees that are on their way, and add them to the history."""
         if self._in_flight is not None:
-            self.add_trees(self._in_flight.builder.receive_trees())
+            self.history.trees.add(self._in_flight.builder.receive_trees())
             self._in_flight = None
-
-    def add_trees(self, trees: list[GrownTree]) -> None:
-        self.history.trees += trees
 
     def export_and_receive(self, rounds_ahead: int = 0) -> None:
         """Export recent rounds, which costs nothing while a GPU works, and then `receive`."""
@@ -52,7 +48,7 @@ class Ensemble:
     def _is_worth_exporting(self, rounds: int, rounds_ahead: int) -> bool:
         """While a device runs through `rounds_ahead` alone, batches are large, and shrink toward the end."""
         trees = rounds * len(self.history.rounds[-1].offsets)
-        leaves = trees * len(self.history.trees[-1].values)
+        leaves = trees * (self.history.trees.split_counts[-1] + 1)
         if rounds_ahead:
             return rounds >= rounds_ahead or leaves >= _BATCH_LEAVES
         return trees >= _EXPORT_TREES or leaves >= _EXPORT_LEAVES
@@ -85,7 +81,7 @@ class Ensemble:
     def _export(self, numbers: range) -> None:
         records = self.history.rounds[numbers.start : numbers.stop]
         outputs, tree_count = len(records[0].offsets), records[0].tree_count
-        grown = [tree for record in records for tree in self.history.trees_of(record)]
+        grown = self.history.trees_of(*records)
         shrinkages = [record.shrinkage for record in records for _ in range(tree_count)]
         if tree_count == outputs:
             offsets = [offset for record in records for offset in record.offsets.tolist()]
@@ -105,7 +101,8 @@ class Ensemble:
         """Runs of these rounds, with about `_BATCH_LEAVES` leaves in each."""
         history, start, leaves = self.history, 0, 0
         for end, number in enumerate(numbers, 1):
-            leaves += sum(len(tree.values) for tree in history.trees_of(history.rounds[number]))
+            first, count = history.rounds[number].first_tree, history.rounds[number].tree_count
+            leaves += sum(history.trees.split_counts[first : first + count]) + count
             if leaves >= _BATCH_LEAVES or end == len(numbers):
                 yield numbers[start:end]
                 start, leaves = end, 0

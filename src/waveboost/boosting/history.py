@@ -1,11 +1,15 @@
 """All that a run has done: its trees, and every change that they made to the scores."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from waveboost.backends.interface.growth_records import GrownTree, Update
+from waveboost.backends.interface.grown_trees import GrownTree, GrownTrees
+from waveboost.backends.interface.growth_records import Update
 
 STUMP = -1
 """In place of a tree's number, in a change that only scales and shifts the scores."""
@@ -36,6 +40,43 @@ class RoundRecord:
     """Those that a ranking objective had learnt by the end of this round."""
 
 
+class TreeList:
+    """A run's trees, in the blocks in which they came."""
+
+    def __init__(self) -> None:
+        self.split_counts: list[int] = []
+        self._blocks: list[tuple[int, GrownTrees]] = []
+        """Each after the number of its first tree. Its later trees may not have been added."""
+
+    def __len__(self) -> int:
+        return len(self.split_counts)
+
+    def add(self, block: GrownTrees, chosen: slice = slice(None)) -> None:
+        """`chosen` begins a block, or goes on where the last call ended."""
+        if not chosen.start:
+            self._blocks.append((len(self), block))
+        self.split_counts += block.split_counts[chosen]
+
+    def tree(self, number: int) -> GrownTree:
+        first, block = self._blocks[self._block_of(number)]
+        return block.tree(number - first)
+
+    def stacked(self, *spans: range) -> GrownTrees:
+        return GrownTrees.joined([part for span in spans for part in self._parts(span.start, span.stop)])
+
+    def _parts(self, start: int, stop: int) -> Iterator[GrownTrees]:
+        """From the last block that they reach, since only the next block's start tells where one ends."""
+        parts = []
+        while start < stop:
+            first, block = self._blocks[self._block_of(stop - 1)]
+            parts.append(block.part(max(start - first, 0), stop - first))
+            stop = first
+        return reversed(parts)
+
+    def _block_of(self, number: int) -> int:
+        return bisect_right(self._blocks, number, key=itemgetter(0)) - 1
+
+
 @dataclass
 class History:
     """A run's trees, and the log of its changes to the scores.
@@ -43,7 +84,7 @@ class History:
     Replaying `changes` in order gives any set's scores with the bits that training gave them.
     """
 
-    trees: list[GrownTree] = field(default_factory=list)
+    trees: TreeList = field(default_factory=TreeList)
     """Those that were rolled back stay, since changes refer to them."""
     rounds: list[RoundRecord] = field(default_factory=list)
     changes: list[ScoreChange] = field(default_factory=list)
@@ -92,5 +133,10 @@ class History:
         update, outputs = Update(1, 0, factor), range(record.tree_count)
         self.changes += [ScoreChange(record.first_tree + output, output, update, ratio) for output in outputs]
 
-    def trees_of(self, record: RoundRecord) -> list[GrownTree]:
-        return self.trees[record.first_tree : record.first_tree + record.tree_count]
+    def trees_of(self, *records: RoundRecord) -> GrownTrees:
+        spans: list[range] = []
+        for record in records:
+            follows = spans and spans[-1].stop == record.first_tree
+            start = spans.pop().start if follows else record.first_tree
+            spans.append(range(start, record.first_tree + record.tree_count))
+        return self.trees.stacked(*spans)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from waveboost.backends.interface.grown_trees import FinishedBlock, GrownTrees
 from waveboost.backends.interface.growth import Backlog, Steps
-from waveboost.backends.interface.growth_records import Batch, FinishedBlock, GrownTree
+from waveboost.backends.interface.growth_records import Batch
 from waveboost.boosting.learner import RankLearner
 from waveboost.growth.grower import gradient_error
 from waveboost.metrics.base import Metric, MetricValue
@@ -30,13 +31,15 @@ class MeasuredSet(NamedTuple):
     metrics: list[Metric]
 
 
-class _Round(NamedTuple):
-    """A round that the host has received."""
+class _Block(NamedTuple):
+    """Rounds that the host has received."""
 
-    trees: list[GrownTree]
-    is_finite: bool
-    sums: list[list[float]]
-    """For each metric of each measured set."""
+    first_round: int
+    trees: GrownTrees
+    finite: list[bool]
+    """By round."""
+    sums: list[list[list[float]]]
+    """For each metric of each measured set, by round."""
 
 
 class RunAhead:
@@ -61,7 +64,8 @@ class RunAhead:
         self._queuers = self._record_batches()
         self.numbers = self._unqueued = self._untaken = numbers
         self._blocks: deque[Callable[[], FinishedBlock]] = deque()
-        self._received: deque[_Round] = deque()
+        self._received: _Block | None = None
+        """Until its last round is taken."""
         self.values: dict[int, list[MetricValue]] = {}
         """By set, after the last round that was taken."""
 
@@ -87,7 +91,7 @@ class RunAhead:
     @property
     def is_received(self) -> bool:
         """Whether the next round can be taken without the device."""
-        return bool(self._received)
+        return self._received is not None
 
     def queue_blocks(self) -> None:
         """Give the device as much work as it may have unread."""
@@ -106,17 +110,14 @@ class RunAhead:
             self._queue_block(1)
         self.queue_blocks()
         meanwhile(len(self._untaken))
-        self._received += self._rounds_of(self._blocks.popleft()())
+        self._received = self._by_round(self._blocks.popleft()())
 
-    def _rounds_of(self, block: FinishedBlock) -> list[_Round]:
-        batches, size = len(self._first_trees), self._config.trees_per_round
-        finite = _runs(block.finite, batches)
+    def _by_round(self, block: FinishedBlock) -> _Block:
+        batches = len(self._first_trees)
+        finite = list(map(all, _runs(block.finite, batches)))
         sums = [rounded(words[batches - 1 :: batches]) for words in block.sums]
         by_metric = [_runs(own, len(own) // len(finite)) for own in sums]
-        return [
-            _Round(trees, all(flags), own_sums)
-            for trees, flags, *own_sums in zip(_runs(block.trees, size), finite, *by_metric, strict=True)
-        ]
+        return _Block(self._untaken[0], block.trees, finite, by_metric)
 
     def _queue_round(self, number: int) -> None:
         learner, scores, shrinkage = self._learner, self._scores, self._config.learning_rate
@@ -135,18 +136,22 @@ class RunAhead:
             )
         self._is_written = learner.grower.looks_ahead
 
-    def take_round(self) -> tuple[list[GrownTree], bool]:
-        """The next round's trees, which must have been received, and whether any has a split."""
+    def take_round(self) -> tuple[GrownTrees, slice]:
+        """The next round's block, which must have been received, and where in it the round's trees lie."""
+        assert self._received is not None
+        first_round, trees, finite, sums = self._received
         number, self._untaken = self._untaken[0], self._untaken[1:]
-        trees, is_finite, own_sums = self._received.popleft()
-        if not is_finite:
+        place, size = number - first_round, len(trees) // len(finite)
+        if place == len(finite) - 1:
+            self._received = None
+        if not finite[place]:
             raise gradient_error(number)
-        sums = iter(own_sums)
+        own_sums = iter(sums)
         self.values = {
-            set_number: [value for metric in measured.metrics for value in metric.values(next(sums))]
-            for set_number, measured in self._measured.items()
+            set_number: [value for metric in own.metrics for value in metric.values(next(own_sums)[place])]
+            for set_number, own in self._measured.items()
         }
-        return trees, any([len(tree.splits) for tree in trees])
+        return trees, slice(place * size, (place + 1) * size)
 
 
 def _runs(items: list[Item], length: int) -> list[list[Item]]:

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from waveboost.backends.interface.growth_records import NO_SETS, GrownTree, Update
+from waveboost.backends.interface.grown_trees import NO_SETS, GrownTree
+from waveboost.backends.interface.growth_records import Update
 from waveboost.backends.interface.records import LEAF, SPLIT
 from waveboost.boosting.ensemble import Ensemble
 from waveboost.boosting.history import STUMP, History
@@ -62,7 +63,9 @@ class Scores:
             self._adders[at].add(tree, scores, update)
 
         for tree, output, update, _ in history.changes[self.applied :]:
-            self._on_ranks(partial(add, _STUMP if tree == STUMP else history.trees[tree], output, update))
+            self._on_ranks(
+                partial(add, _STUMP if tree == STUMP else history.trees.tree(tree), output, update)
+            )
             self.applied += 1
 
     def current(self, ensemble: Ensemble) -> list[Array]:

@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from waveboost.backends.interface.growth_records import BinSets, GrownTree, Update, joined, set_words
+from waveboost.backends.interface.grown_trees import BinSets, GrownTrees
+from waveboost.backends.interface.growth_records import Update, joined, set_words
 from waveboost.backends.interface.records import LEAF, SPLIT
 from waveboost.boosting.history import STUMP, History, RoundRecord, ScoreChange
 from waveboost.errors import InputError
@@ -30,7 +31,8 @@ _TOTALS = np.dtype([(name, np.int64) for name in ("trees", "changes", "rounds", 
 
 def take_snapshot(history: History, since: Snapshot | None = None) -> Snapshot:
     known = np.zeros(1, _TOTALS) if since is None else _records(since, "totals", _TOTALS)
-    trees, changes = history.trees[known["trees"][-1] :], history.changes[known["changes"][-1] :]
+    new_trees = range(known["trees"][-1], len(history.trees))
+    trees, changes = history.trees.stacked(new_trees), history.changes[known["changes"][-1] :]
     numbers = range(len(history.rounds)) if since is None else _new_rounds(history.rounds, changes)
     rounds = {number: history.rounds[number] for number in numbers}
     totals = len(history.trees), len(history.changes), len(history.rounds), history.attempts
@@ -43,24 +45,22 @@ def take_snapshot(history: History, since: Snapshot | None = None) -> Snapshot:
         "offsets": joined((record.offsets for record in rounds.values()), float),
         "bias_counts": np.array([len(record.position_biases) for record in rounds.values()], np.int64),
         "biases": joined((record.position_biases for record in rounds.values()), float),
-        **_fields("splits", joined((tree.splits for tree in trees), SPLIT)),
-        **_fields("leaves", joined((tree.leaves for tree in trees), LEAF)),
-        "values": joined((tree.values for tree in trees), float),
-        "split_counts": np.array([len(tree.splits) for tree in trees], np.int64),
-        "word_counts": np.array([len(tree.sets.words) for tree in trees], np.int64),
-        "set_places": joined((tree.sets.places for tree in trees), np.int32),
-        "set_words": joined((tree.sets.words for tree in trees), np.uint32),
-        **_payload_arrays(trees, int(known["trees"][-1])),
+        **_fields("splits", trees.splits),
+        **_fields("leaves", trees.leaves),
+        "values": trees.values,
+        "split_counts": np.array(trees.split_counts, np.int64),
+        "word_counts": np.array(trees.word_counts, np.int64),
+        "set_places": trees.sets.places,
+        "set_words": trees.sets.words,
+        **_payload_arrays(trees.payloads, new_trees.start),
     }
 
 
-def _payload_arrays(trees: list[GrownTree], first_number: int) -> Snapshot:
+def _payload_arrays(payloads: list[LeafPayload | None], first_number: int) -> Snapshot:
     """For each kind in use: the numbers of its trees, and each of its arrays with every tree's length."""
     arrays = {}
-    for kind in {tree.payload.name for tree in trees if tree.payload}:
-        own = {
-            at: tree.payload for at, tree in enumerate(trees) if tree.payload and tree.payload.name == kind
-        }
+    for kind in {payload.name for payload in payloads if payload}:
+        own = {at: payload for at, payload in enumerate(payloads) if payload and payload.name == kind}
         arrays[f"{kind}.trees"] = first_number + np.array(list(own), np.int64)
         for field in fields(PAYLOAD_KINDS[kind]):
             parts = [getattr(payload, field.name) for payload in own.values()]
@@ -133,7 +133,9 @@ def restore_history(snapshot: Snapshot, features: np.ndarray, config: Config, ta
         _require(len(trees) == totals["trees"] and len(changes) == totals["changes"])
         _require(all(0 <= record.first_tree <= len(trees) - tree_count for record in rounds))
         _require(all(STUMP <= tree < len(trees) and 0 <= output < outputs for tree, output, *_ in changes))
-        return History(trees, rounds, changes, int(totals["attempts"]))
+        history = History(rounds=rounds, changes=changes, attempts=int(totals["attempts"]))
+        history.trees.add(trees)
+        return history
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InputError(f"The checkpoint's trees are damaged, or are for other data: {error}") from error
 
@@ -155,8 +157,13 @@ def _require(condition: bool | np.bool) -> None:
         raise ValueError("an index is out of range")
 
 
-def _parts(array: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+def _counted(array: np.ndarray, counts: np.ndarray) -> np.ndarray:
     _require((counts >= 0).all() and counts.sum() == len(array))
+    return array
+
+
+def _parts(array: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    array = _counted(array, counts)
     return [array[start:stop] for start, stop in pairwise([0, *counts.cumsum().tolist()])]
 
 
@@ -185,27 +192,27 @@ def _read_rounds(
     return [latest[number] for number in range(count)]
 
 
-def _read_trees(snapshot: Snapshot, features: np.ndarray, table_width: int, outputs: int) -> list[GrownTree]:
+def _read_trees(snapshot: Snapshot, features: np.ndarray, table_width: int, outputs: int) -> GrownTrees:
     """`outputs` are those of one tree."""
-    counts, word_counts = snapshot["split_counts"], snapshot["word_counts"]
-    is_categorical, width = features["category_slot"] >= 0, set_words(features)
-    trees: list[GrownTree] = []
-    payloads = _read_payloads(snapshot)
-    for splits, values, leaves, places, words in zip(
-        _parts(_records(snapshot, "splits", SPLIT), counts),
-        _parts(snapshot["values"].astype(float), counts + 1),
-        _parts(_records(snapshot, "leaves", LEAF), counts + 1),
-        _parts(snapshot["set_places"].astype(np.int32), word_counts),
-        _parts(snapshot["set_words"].astype(np.uint32), word_counts),
-        strict=True,
-    ):
+    counts, word_counts, width = snapshot["split_counts"], snapshot["word_counts"], set_words(features)
+    _require(len(counts) == len(word_counts))
+    trees = GrownTrees(
+        counts.tolist(),
+        _counted(_records(snapshot, "splits", SPLIT), counts),
+        _counted(snapshot["values"].astype(float), counts + 1),
+        _counted(_records(snapshot, "leaves", LEAF), counts + 1),
+        word_counts.tolist(),
+        BinSets(
+            _counted(snapshot["set_places"].astype(np.int32), word_counts),
+            _counted(snapshot["set_words"].astype(np.uint32), word_counts),
+        ),
+        list(map(_read_payloads(snapshot).get, range(len(counts)))),
+    )
+    for splits, values, _, (places, _), payload in trees:
         _check_splits(splits, features)
         _require(((places >= 0) & (places < len(splits) * width)).all())
-        payload = payloads.get(len(trees))
         _require(payload.fits(len(values), table_width, outputs) if payload else outputs == 1)
-        tree = GrownTree(splits, values, leaves, BinSets(places, words), payload)
-        trees.append(tree.without_stale_sets(is_categorical, width))
-    return trees
+    return trees.without_stale_sets(features["category_slot"] >= 0, width)
 
 
 def _check_splits(splits: np.ndarray, features: np.ndarray) -> None:

@@ -237,12 +237,13 @@ class Trainer:
         self._is_unfinished = True
         if not ahead.is_received:
             ahead.receive(meanwhile=ensemble.export_and_receive)
-        trees, any_split = ahead.take_round()
+        block, chosen = ahead.take_round()
+        any_split = any(block.split_counts[chosen])
         if not (any_split or ensemble.history.rounds or self._continues):
             count = len(ahead.numbers)
             del ahead  # There may be no room for its workspace beside the next.
             return self._start_again(count)
-        ensemble.add_trees(trees)
+        ensemble.history.trees.add(block, chosen)
         if any_split:
             self._mode.add_round(self._config, first_tree)
             for number in ahead.values:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from waveboost.backends.interface.growth_records import GrownTree, joined, set_words
-from waveboost.backends.interface.records import LEAF, SPLIT
+from waveboost.backends.interface.grown_trees import GrownTrees
+from waveboost.backends.interface.growth_records import set_words
 from waveboost.model.stacked import Line, StackedTrees
 from waveboost.model.tree import CATEGORICAL, DEFAULT_LEFT, MISSING_SHIFT, Tree
 from waveboost.structs.rows import BinLayout
@@ -24,10 +24,9 @@ class _Numbering:
     However they were grown, a tree's splits are numbered by falling floor and its leaves from the left.
     """
 
-    def __init__(self, trees: Sequence[GrownTree]) -> None:
-        splits = joined((tree.splits for tree in trees), SPLIT)
-        leaves = joined((tree.leaves for tree in trees), LEAF)
-        counts, numbers = np.array([len(tree.splits) for tree in trees]), np.arange(len(trees))
+    def __init__(self, trees: GrownTrees) -> None:
+        splits, leaves = trees.splits, trees.leaves
+        counts, numbers = np.array(trees.split_counts), np.arange(len(trees))
         self.split_counts = counts
         self.first_splits = np.concatenate([[0], counts.cumsum()])
         """By tree, and then the end of the last."""
@@ -91,12 +90,10 @@ class TreeExporter:
         self._decisions = np.array(kinds, np.int8)
 
     @np.errstate(over="ignore")  # A fit that diverges is told so in plainer words.
-    def export(
-        self, trees: Sequence[GrownTree], shrinkages: list[float], offsets: list[float]
-    ) -> Sequence[Tree]:
+    def export(self, trees: GrownTrees, shrinkages: list[float], offsets: list[float]) -> Sequence[Tree]:
         """Many at once, since a small tree costs less than the calls into NumPy that handle it."""
         nodes, factors, shifts = _Numbering(trees), np.array(shrinkages, float), np.array(offsets, float)
-        values = np.concatenate([tree.values for tree in trees])[nodes.leaf_order]
+        values = trees.values[nodes.leaf_order]
         of_leaves = {
             "leaf_value": values * factors[nodes.leaf_trees] + shifts[nodes.leaf_trees],
             "leaf_weight": nodes.leaves["weight"].copy(),
@@ -111,12 +108,12 @@ class TreeExporter:
             trees, nodes, categorical, of_splits["threshold"]
         )
         stacked = StackedTrees(lines)
-        if not any(tree.payload for tree in trees):
+        if not any(trees.payloads):
             return stacked
         return [
-            replace(tree, payload=grown.payload and grown.payload.take(nodes.leaves_of(at)).scaled(*scaling))
-            for at, (tree, grown, *scaling) in enumerate(
-                zip(stacked, trees, shrinkages, offsets, strict=True)
+            replace(tree, payload=payload and payload.take(nodes.leaves_of(at)).scaled(*scaling))
+            for at, (tree, payload, *scaling) in enumerate(
+                zip(stacked, trees.payloads, shrinkages, offsets, strict=True)
             )
         ]
 
@@ -139,7 +136,7 @@ class TreeExporter:
         }
 
     def _category_sets(
-        self, trees: Sequence[GrownTree], nodes: _Numbering, categorical: np.ndarray, thresholds: np.ndarray
+        self, trees: GrownTrees, nodes: _Numbering, categorical: np.ndarray, thresholds: np.ndarray
     ) -> tuple[Line, Line]:
         """The trees' `cat_boundaries` and `cat_threshold`. Their sets' numbers go into `thresholds`."""
         first_sets = categorical.searchsorted(nodes.first_splits)
@@ -161,16 +158,12 @@ class TreeExporter:
         boundaries = (edges[np.arange(len(own_trees)) - own_trees] - first_words[own_trees]).astype(np.int32)
         return Line(boundaries, boundary_counts), Line(words, first_words[1:] - first_words[:-1])
 
-    def _left_categories(
-        self, trees: Sequence[GrownTree], nodes: _Numbering
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _left_categories(self, trees: GrownTrees, nodes: _Numbering) -> tuple[np.ndarray, np.ndarray]:
         """Every category that a split sends left, after that split's place in `nodes.splits`."""
-        own_splits, positions = np.divmod(
-            np.concatenate([tree.sets.places for tree in trees]), self._set_words
+        splits = _inverse(nodes.split_order)[trees.set_owners(self._set_words)]
+        first_bins = self._starts[nodes.splits["feature"][splits]] + 32 * (
+            trees.sets.places % self._set_words
         )
-        first_splits = nodes.first_splits[:-1].repeat([len(tree.sets.places) for tree in trees])
-        splits = _inverse(nodes.split_order)[first_splits + own_splits]
-        first_bins = self._starts[nodes.splits["feature"][splits]] + 32 * positions
-        words = np.concatenate([tree.sets.words for tree in trees]).astype("<u4", copy=False)
+        words = trees.sets.words.astype("<u4", copy=False)
         [bits] = np.unpackbits(words.view(np.uint8), bitorder="little").view(bool).nonzero()
         return splits[bits >> 5], self._meanings[first_bins[bits >> 5] + (bits & 31)].astype(np.int64)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from waveboost.backends.interface.growth_records import GrownTree
+from waveboost.backends.interface.grown_trees import GrownTree
 from waveboost.boosting.history import History, RoundRecord
 from waveboost.parameters import Config
 from waveboost.parameters.objectives import CLASS_OBJECTIVES, RANKING_OBJECTIVES, Family
@@ -40,7 +40,8 @@ def _tells_rows_apart(tree: GrownTree) -> bool:
 def explain_constant_model(run: "Run", config: Config, continues: bool) -> str | None:
     """The warning for a run that has learnt nothing, or None if the model it continues may have converged."""
     run.receive_trees()
-    trees, shard = run.trainer.history.trees[-config.trees_per_round :], run.trainer.shards[0][0]
+    grown, shard = run.trainer.history.trees, run.trainer.shards[0][0]
+    trees = list(grown.stacked(range(len(grown))[-config.trees_per_round :]))
     if any(map(_tells_rows_apart, trees)):
         return None
     labels = _summarize(run.trainer.shards[0])

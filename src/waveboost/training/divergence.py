@@ -55,8 +55,10 @@ def _largest_rate(config: Config, records: list[RoundRecord]) -> float:
 
 
 def _longest_step(config: Config, history: History, records: list[RoundRecord]) -> float:
-    trees = history.trees[records[0].first_tree : records[-1].first_tree + config.trees_per_round]
-    values = np.concatenate([tree.values_by_output for tree in trees], axis=1)
+    trees = history.trees_of(*records)
+    values = (
+        np.hstack([tree.values_by_output for tree in trees]) if config.has_vector_leaves else trees.values
+    )
     return float(np.abs(values).max()) * _largest_rate(config, records)
 
 

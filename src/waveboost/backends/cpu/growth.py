@@ -7,6 +7,7 @@ from waveboost.backends.cpu.scoring import add_values
 from waveboost.backends.cpu.tree.row_state import RowState
 from waveboost.backends.cpu.tree.tree_state import TreeState
 from waveboost.backends.interface.gradients import GradientWriter
+from waveboost.backends.interface.grown_trees import GrownTrees, trimmed_trees
 from waveboost.backends.interface.growth import (
     Backlog,
     Exchange,
@@ -15,15 +16,7 @@ from waveboost.backends.interface.growth import (
     Steps,
     TreeBuilder,
 )
-from waveboost.backends.interface.growth_records import (
-    Batch,
-    FeatureLayout,
-    GrownTree,
-    GrowthSpec,
-    GrowthStatus,
-    Update,
-    trimmed_trees,
-)
+from waveboost.backends.interface.growth_records import Batch, FeatureLayout, GrowthSpec, GrowthStatus, Update
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
@@ -105,7 +98,7 @@ class CpuTreeBuilder(TreeBuilder):
     def mark_delivery(self) -> None:
         self._delivered = trimmed_trees(self._tree.grown_batch, self._spec)
 
-    def receive_trees(self) -> list[GrownTree]:
+    def receive_trees(self) -> GrownTrees:
         return self._delivered
 
 

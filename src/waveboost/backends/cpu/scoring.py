@@ -16,7 +16,8 @@ from waveboost.backends.cpu.tree.routes import (
     table_of,
 )
 from waveboost.backends.cpu.tree.stored_rows import StoredRows
-from waveboost.backends.interface.growth_records import GrownTree, Update, set_words
+from waveboost.backends.interface.grown_trees import GrownTree
+from waveboost.backends.interface.growth_records import Update, set_words
 from waveboost.backends.interface.scoring import ScoringOperations, TreeAdder
 from waveboost.structs.arrays import Array
 from waveboost.structs.chunks import Chunk

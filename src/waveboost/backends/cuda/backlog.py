@@ -10,8 +10,8 @@ from waveboost.backends.cuda.runtime.memory_pool import BlockEnd
 from waveboost.backends.cuda.runtime.turns import TURNS
 from waveboost.backends.cuda.scoring import table_record
 from waveboost.backends.cuda.workspace import Workspace
+from waveboost.backends.interface.grown_trees import FinishedBlock
 from waveboost.backends.interface.growth import Backlog, Steps
-from waveboost.backends.interface.growth_records import FinishedBlock
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 

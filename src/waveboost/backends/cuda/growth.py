@@ -15,6 +15,7 @@ from waveboost.backends.cuda.peers import PeerExchange, Peers
 from waveboost.backends.cuda.runtime.loops import covering_grid, round_up
 from waveboost.backends.cuda.workspace import ROUTE_TILE_ROWS, SHORT_PLACES, Workspace
 from waveboost.backends.interface.gradients import GradientWriter
+from waveboost.backends.interface.grown_trees import GrownTrees
 from waveboost.backends.interface.growth import (
     Backlog,
     Exchange,
@@ -24,13 +25,7 @@ from waveboost.backends.interface.growth import (
     Steps,
     TreeBuilder,
 )
-from waveboost.backends.interface.growth_records import (
-    Batch,
-    FeatureLayout,
-    GrownTree,
-    GrowthSpec,
-    GrowthStatus,
-)
+from waveboost.backends.interface.growth_records import Batch, FeatureLayout, GrowthSpec, GrowthStatus
 from waveboost.backends.interface.records import MAX_INT_ROWS, MAX_JOBS
 from waveboost.backends.memory_errors import format_bytes
 from waveboost.structs.arrays import Array
@@ -405,7 +400,7 @@ class CudaTreeBuilder(TreeBuilder):
     def mark_delivery(self) -> None:
         self._delivered, self._delivered_slot = self._backend.event(), self._space.slot
 
-    def receive_trees(self) -> list[GrownTree]:
+    def receive_trees(self) -> GrownTrees:
         self._backend.waiter(self._delivered)
         return self._space.trees_in(self._delivered_slot)
 

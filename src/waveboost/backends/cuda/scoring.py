@@ -6,7 +6,8 @@ import numpy as np
 
 from waveboost.backends.cuda.backend import CudaBackend, CudaOperations
 from waveboost.backends.cuda.forest import LINEAR_LEAVES, rows_of
-from waveboost.backends.interface.growth_records import GrownTree, Update, joined, set_words
+from waveboost.backends.interface.grown_trees import GrownTree
+from waveboost.backends.interface.growth_records import Update, joined, set_words
 from waveboost.backends.interface.records import GROWN, TABLE, UPDATE, record
 from waveboost.backends.interface.scoring import ScoringOperations, TreeAdder
 from waveboost.structs.arrays import Array

@@ -7,13 +7,8 @@ from waveboost.backends.cuda.packed_rows import GROUP, PackedRows, Page
 from waveboost.backends.cuda.runtime.handles import KernelArgument
 from waveboost.backends.cuda.runtime.loops import round_up
 from waveboost.backends.cuda.scoring import table_record
-from waveboost.backends.interface.growth_records import (
-    FeatureLayout,
-    GrownTree,
-    GrowthSpec,
-    GrowthStatus,
-    trimmed_trees,
-)
+from waveboost.backends.interface.grown_trees import GrownTrees, trimmed_trees
+from waveboost.backends.interface.growth_records import FeatureLayout, GrowthSpec, GrowthStatus
 from waveboost.backends.interface.records import (
     CANDIDATE,
     EXPONENTS,
@@ -172,11 +167,11 @@ class Workspace:
             all(finished), all(finite), max(nodes) // 2, max(waves), sum(lists), max(children)
         )
 
-    def trees_in(self, first_slot: int, count: int = 1) -> list[GrownTree]:
+    def trees_in(self, first_slot: int, count: int = 1) -> GrownTrees:
         """Those of a run of slots, which may wrap around the ring's end."""
         ring, stop = self.grown_on_host, first_slot + count
         parts = [ring[first_slot:stop]] + [ring[: stop - len(ring)]] * (stop > len(ring))
-        return [tree for part in parts for tree in trimmed_trees(part.ravel(), self._spec)]
+        return GrownTrees.joined([trimmed_trees(part.ravel(), self._spec) for part in parts])
 
     def _allocate_trees(self, rows: int, of_nodes: dict[str, int]) -> None:
         """A batch's trees lie end to end. A lone tree's rows can lie apart, so that some can be paged."""

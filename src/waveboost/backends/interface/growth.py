@@ -10,14 +10,8 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from waveboost.backends.interface.gradients import GradientWriter
-from waveboost.backends.interface.growth_records import (
-    Batch,
-    FeatureLayout,
-    FinishedBlock,
-    GrownTree,
-    GrowthSpec,
-    GrowthStatus,
-)
+from waveboost.backends.interface.grown_trees import FinishedBlock, GrownTrees
+from waveboost.backends.interface.growth_records import Batch, FeatureLayout, GrowthSpec, GrowthStatus
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
@@ -171,7 +165,7 @@ class TreeBuilder(RowSteps, TreeSteps, Protocol):
     def mark_delivery(self) -> None:
         """Note the place in the queue that `receive_trees` will wait for."""
 
-    def receive_trees(self) -> list[GrownTree]:
+    def receive_trees(self) -> GrownTrees:
         """The trees that were last delivered."""
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from numpy.typing import DTypeLike
 
 from waveboost.backends.interface.records import CANDIDATE, LEAF, MESSAGE_HEADER, SPLIT
 from waveboost.structs.arrays import Array
-from waveboost.structs.payloads import PAYLOAD_KINDS, LeafPayload, VectorLeaves
 
 
 def set_words(features: np.ndarray) -> int:
@@ -156,116 +154,6 @@ class GrowthStatus(NamedTuple):
     """The histograms that the next wave builds, for all the trees."""
     children: int
     """The most new nodes of any tree."""
-
-
-class BinSets(NamedTuple):
-    """The bins that a tree's splits send left: the nonzero words of a uint32 table [split][`set_words`].
-
-    A split sends a few dozen categories left, but a feature may have thousands.
-    """
-
-    places: np.ndarray
-    """int32 positions in the flattened table, ascending."""
-    words: np.ndarray
-
-    @classmethod
-    def from_table(cls, table: np.ndarray) -> "BinSets":
-        if not table.size:
-            return NO_SETS
-        words = table.ravel()
-        [places] = (words != 0).nonzero()
-        return cls(places.astype(np.int32), words[places])
-
-    def to_table(self, splits: int, width: int) -> np.ndarray:
-        table = np.zeros((splits, width), np.uint32)
-        if len(self.places):
-            table.put(self.places, self.words)
-        return table
-
-
-NO_SETS = BinSets(np.zeros(0, np.int32), np.zeros(0, np.uint32))
-
-
-class GrownTree(NamedTuple):
-    """A tree in terms of bins and stored features, with values that are not yet shrunk."""
-
-    splits: np.ndarray
-    values: np.ndarray
-    leaves: np.ndarray
-    sets: BinSets
-    payload: LeafPayload | None = None
-
-    @property
-    def values_by_output(self) -> np.ndarray:
-        """[the outputs that the tree gives values][leaves]."""
-        if isinstance(self.payload, VectorLeaves):
-            return self.payload.by_output(len(self.values))
-        return self.values[np.newaxis]
-
-    def without_stale_sets(self, is_categorical: np.ndarray, width: int) -> "GrownTree":
-        """An old snapshot gives a numeric split whatever set lay in its place."""
-        places, words = self.sets
-        if not len(places):
-            return self
-        kept = is_categorical[self.splits["feature"][places // width]]
-        return GrownTree(
-            self.splits, self.values, self.leaves, BinSets(places[kept], words[kept]), self.payload
-        )
-
-
-def trimmed_trees(padded: np.ndarray, spec: GrowthSpec) -> list[GrownTree]:
-    """Copies of the trees in an array of `spec.grown_type`. Many take no more calls into NumPy than one."""
-    counts = padded["split_count"].tolist()
-    leaf_counts, edges = [count + 1 for count in counts], [0, *accumulate(counts)]
-    leading = partial(_leading, np.frombuffer(padded, np.uint8).data, padded.dtype)
-    splits, values, leaves = map(leading, ("splits", "values", "leaves"), (counts, leaf_counts, leaf_counts))
-    sets = [NO_SETS] * len(counts)
-    if spec.category_slots and np.count_nonzero(has_set := spec.is_categorical.take(splits["feature"])):
-        # A builder leaves a numeric split with whatever set lay in its place.
-        sets = _bin_sets(leading("sets", counts).reshape(len(splits), -1) * has_set[:, None], edges)
-    kind = PAYLOAD_KINDS[spec.payload.kind] if spec.payload else None
-    return [
-        GrownTree(
-            splits[start:stop],
-            values[start + at : stop + at + 1],
-            leaves[start + at : stop + at + 1],
-            sets[at],
-            kind.trimmed(padded[kind.name][at], leaf_counts[at]) if kind else None,
-        )
-        for at, (start, stop) in enumerate(pairwise(edges))
-    ]
-
-
-def _leading(content: memoryview, record: np.dtype[np.void], field: str, counts: list[int]) -> np.ndarray:
-    """The first items of an array in each record, end to end."""
-    assert record.fields
-    kind, start = record.fields[field][:2]
-    items, item_bytes = bytearray(), kind.itemsize // kind.shape[0]
-    for count in counts:
-        items += content[start : start + count * item_bytes]
-        start += record.itemsize
-    return np.frombuffer(items, kind.base)
-
-
-def _bin_sets(table: np.ndarray, edges: list[int]) -> list[BinSets]:
-    """Those of each tree, from a table in which its splits lie between two `edges`."""
-    if len(edges) == 2:
-        return [BinSets.from_table(table)]
-    starts, words = np.multiply(edges, table.shape[1]), table.ravel()
-    [places] = (words != 0).nonzero()
-    cuts, words = places.searchsorted(starts), words[places]
-    places = (places - starts[:-1].repeat(cuts[1:] - cuts[:-1])).astype(np.int32)
-    return [BinSets(places[start:stop], words[start:stop]) for start, stop in pairwise(cuts.tolist())]
-
-
-class FinishedBlock(NamedTuple):
-    """What the host reads of a block of batches in a `Backlog`."""
-
-    trees: list[GrownTree]
-    finite: list[bool]
-    """By batch: whether every gradient is a number."""
-    sums: list[np.ndarray]
-    """For each `sum_sender`, int64 [batches][words]."""
 
 
 def joined(parts: Iterable[np.ndarray], dtype: DTypeLike) -> np.ndarray:

@@ -4,7 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from waveboost.backends.interface.growth_records import GrownTree, Update
+from waveboost.backends.interface.grown_trees import GrownTree
+from waveboost.backends.interface.growth_records import Update
 from waveboost.structs.arrays import Array
 from waveboost.structs.rows import BinnedRows
 
