@@ -46,7 +46,7 @@ class TreeList:
     def __init__(self) -> None:
         self.split_counts: list[int] = []
         self._blocks: list[tuple[int, GrownTrees]] = []
-        """Each after the number of its first tree. Its later trees may not have been added."""
+        """Pairs of a first tree's number and its block. A block's last trees may never have been added."""
 
     def __len__(self) -> int:
         return len(self.split_counts)
@@ -55,6 +55,7 @@ class TreeList:
         """`chosen` begins a block, or goes on where the last call ended."""
         if not chosen.start:
             self._blocks.append((len(self), block))
+        assert self._blocks[-1] == (len(self) - (chosen.start or 0), block)
         self.split_counts += block.split_counts[chosen]
 
     def tree(self, number: int) -> GrownTree:
@@ -65,9 +66,9 @@ class TreeList:
         return GrownTrees.joined([part for span in spans for part in self._parts(span.start, span.stop)])
 
     def _parts(self, start: int, stop: int) -> Iterator[GrownTrees]:
-        """From the last block that they reach, since only the next block's start tells where one ends."""
+        """The trees from `start` to `stop`, in one part for each block."""
         parts = []
-        while start < stop:
+        while start < stop:  # Backwards, since a block's added trees end where the next block starts.
             first, block = self._blocks[self._block_of(stop - 1)]
             parts.append(block.part(max(start - first, 0), stop - first))
             stop = first

@@ -141,7 +141,7 @@ class RunAhead:
         assert self._received is not None
         first_round, trees, finite, sums = self._received
         number, self._untaken = self._untaken[0], self._untaken[1:]
-        place, size = number - first_round, len(trees) // len(finite)
+        place, trees_per_round = number - first_round, len(trees) // len(finite)
         if place == len(finite) - 1:
             self._received = None
         if not finite[place]:
@@ -151,7 +151,7 @@ class RunAhead:
             set_number: [value for metric in own.metrics for value in metric.values(next(own_sums)[place])]
             for set_number, own in self._measured.items()
         }
-        return trees, slice(place * size, (place + 1) * size)
+        return trees, slice(place * trees_per_round, (place + 1) * trees_per_round)
 
 
 def _runs(items: list[Item], length: int) -> list[list[Item]]:

@@ -216,10 +216,8 @@ class Trainer:
             if number in measured
         }
         [scores], (rank, is_written) = self._mode.scores_to_fit(), self._learner.hand_over(ensemble.history)
-        if (
-            rank.rank.backend.waits_for_turns()
-        ):  # The host has no time to spare, and large batches cost least.
-            self.postpone_export()
+        if rank.rank.backend.waits_for_turns():
+            self.postpone_export()  # The host has no time to spare, and large batches cost least.
         return RunAhead(self._config, rank, backlog, scores, sets, numbers, is_written)
 
     @property

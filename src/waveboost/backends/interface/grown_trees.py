@@ -60,7 +60,10 @@ class GrownTree(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GrownTrees:
-    """Trees end to end. A small one costs less than an object of its own, so that is made only on demand."""
+    """Trees end to end, in arrays that their parts share and nobody changes.
+
+    A small tree costs less than an object of its own, so that is made only on demand.
+    """
 
     split_counts: list[int]
     splits: np.ndarray
