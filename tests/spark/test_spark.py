@@ -370,6 +370,22 @@ def test_slow_rows_and_a_long_fit_are_not_taken_for_frozen(frame, undisturbed, t
     assert starts.read_text() == "."
 
 
+def test_the_session_interrupts_a_fit_and_the_next_is_undisturbed(spark, frame, undisturbed, tmp_path):
+    marker = tmp_path / "marker"
+
+    def long_round(env):
+        marker.touch()
+        time.sleep(60)
+
+    with ThreadPoolExecutor(1) as pool:
+        fit = pool.submit(regressor(callbacks=[long_round]).fit, frame)
+        while not (marker.exists() or fit.done()):
+            time.sleep(0.1)
+        assert spark.interruptAll()
+        assert "cancelled" in str(fit.exception(timeout=30))
+    assert text_of(regressor().fit(frame)) == undisturbed
+
+
 def test_workers_that_all_freeze_in_every_attempt_are_named(frame):
     freezing = regressor(callbacks=[lambda env: signal.raise_signal(signal.SIGSTOP)], time_out=0.2)
     with pytest.raises(lgb.ClusterError, match=r"Spark gave up.*frozen for longer than time_out"):

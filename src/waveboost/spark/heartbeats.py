@@ -14,8 +14,7 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import pyarrow as pa
-from pyspark import RDD, SparkContext
-from pyspark.serializers import NoOpSerializer
+from pyspark import SparkContext
 from pyspark.sql import DataFrame
 
 Value = TypeVar("Value")
@@ -71,13 +70,15 @@ class Output:
     """The results of a barrier stage. Making it may already run the stages that lie before."""
 
     def __init__(self, stage: DataFrame) -> None:
-        self._context = stage.sparkSession.sparkContext
+        self._session = stage.sparkSession
+        self._encoder = self._session._jvm.org.apache.spark.sql.Encoders.BINARY()
         # As an RDD, since a query's optimizer or a plugin may drop or batch the heartbeats before a shuffle.
-        encoder = self._context._jvm.org.apache.spark.sql.Encoders.BINARY()
-        self._rows = getattr(stage.select("result")._jdf, "as")(encoder).javaRDD()
+        self._rows = getattr(stage.select("result")._jdf, "as")(self._encoder).javaRDD()
         self.rdd_id: int = self._rows.id()
 
     def collect(self) -> list[Any]:
-        """Spark retries a barrier stage only if a shuffle follows it."""
-        rows = RDD(self._rows.repartition(1), self._context, NoOpSerializer()).collect()
-        return [pickle.loads(row) for row in rows if row]
+        """Runs as a query, since the session can interrupt only those."""
+        shuffled = self._rows.repartition(1).rdd()  # Spark retries a barrier stage only if a shuffle follows.
+        query = self._session._jsparkSession.createDataset(shuffled, self._encoder).toDF()
+        rows = DataFrame(query, self._session).where("length(value) > 0").collect()
+        return [pickle.loads(row.value) for row in rows]

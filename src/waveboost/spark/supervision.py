@@ -78,9 +78,10 @@ class Supervisor:
 
     def _poll(self) -> None:
         progress, seconds = self._running_stages(), time.monotonic() - self._changed_at
+        waits_for_slots = progress == []
         if progress != self._progress:
             self._progress, self._changed_at, self._has_killed = progress, time.monotonic(), False
-        elif progress == []:
+        elif waits_for_slots:
             self._check_slots(seconds)
         elif training := next((stage for stage in progress or () if stage.is_training), None):
             self._check_silence(training, seconds)
@@ -112,7 +113,7 @@ class Supervisor:
         return sorted(number for job in jobs if job and job.status in job_statuses for number in job.stageIds)
 
     def _running_stages(self) -> list[_Progress] | None:
-        """None between jobs."""
+        """Those with running tasks, or None between jobs."""
         numbers = self._stage_numbers("RUNNING")
         stages = map(self._context.statusTracker().getStageInfo, numbers)
         running = [self._progress_of(stage.stageId) for stage in stages if stage and stage.numActiveTasks]
