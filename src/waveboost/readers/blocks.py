@@ -56,9 +56,10 @@ class DelimitedRows(TableStream):
         self._blocks: list[_Block] | None = None
         self._head: Batch | None = None
         """The first rows, which in most files are all."""
-        # A quote opens a cell only at its start.
+        # A quote opens a cell only at its start. The groups are atomic, since before Python 3.11.5 a
+        # possessive repeat of any other group loses its place when the group fails.
         edge = re.escape(table.separator.encode()) + rb"\r\n"
-        self._closed = re.compile(rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+' % edge)
+        self._closed = re.compile(rb'(?>[^"]++|(?<=[^%b])"|"(?>[^"]++|"")*+")*+' % edge)
 
     @property
     def num_rows(self) -> int:
